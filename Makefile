@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := .tools/bin/uv
+LOCKS := requirements-dev.txt node/locks/cu13.txt node/locks/reasoning.txt node/locks/4bit.txt
+
+.PHONY: demo test lint locks wheel
+
+demo: .venv/ready
+	$(BIN)/python scripts/demo.py
+
+test: .venv/ready
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	PATH="$(CURDIR)/$(BIN):$$PATH" ansible-lint --offline --strict playbooks
+
+locks: $(UV)
+	.tools/bin/python scripts/lock.py $(ARGS)
+
+wheel: $(UV)
+	$(UV) build --wheel
+
+$(UV): node/locks/uv.txt
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet --require-hashes -r $<
+	touch $@
+
+.venv/ready: $(UV) $(LOCKS) pyproject.toml
+	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv
+	$(UV) pip sync --quiet --python .venv --require-hashes $(LOCKS)
+	$(UV) pip install --quiet --python .venv --no-deps --editable .
+	touch $@

@@ -1,0 +1,21 @@
+# A node's packages. The context is the node/ folder. fleet sends the node's own code at each start, so an image
+# stays current for as long as the locks do.
+ARG BASE_IMAGE=ubuntu:24.04
+FROM ${BASE_IMAGE}
+
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ca-certificates python3 python3-venv \
+ && rm -rf /var/lib/apt/lists/* \
+ && useradd --create-home --uid 10001 --shell /bin/bash fleet
+
+ARG ENVIRONMENT=node
+ARG LOCKS="cu128 4bit reasoning"
+COPY install.sh /opt/fleet/
+COPY locks /opt/fleet/locks
+RUN UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 UV_PYTHON_INSTALL_DIR=/opt/fleet/python \
+    sh /opt/fleet/install.sh /opt/fleet/envs/${ENVIRONMENT} ${LOCKS}
+
+ENV PATH=/opt/fleet/envs/${ENVIRONMENT}/bin:${PATH} NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER fleet
+WORKDIR /home/fleet
+CMD ["sleep", "infinity"]

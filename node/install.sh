@@ -1,0 +1,22 @@
+#!/bin/sh
+# install.sh ENV LOCK...: make the Python environment ENV and install the named locks into it.
+# Ansible, the image and local nodes all come through here. The probe reads ENV/installed.
+set -eu
+locks=$(cd "$(dirname "$0")/locks" && pwd)
+mkdir -p "$1"
+env=$(cd "$1" && pwd)
+shift
+
+if [ -z "${FLEET_UV:-}" ]; then
+    tools=$(dirname "$env")/tools
+    [ -x "$tools/bin/pip" ] || python3 -m venv "$tools"
+    "$tools/bin/python" -m pip install --quiet --no-cache-dir --require-hashes -r "$locks/uv.txt"
+    FLEET_UV=$tools/bin/uv
+fi
+
+cd "$locks"
+[ -x "$env/bin/python" ] || "$FLEET_UV" venv --quiet --no-project --allow-existing --python '>=3.11,<3.15' "$env"
+# shellcheck disable=SC2046 # lock names hold no spaces
+"$FLEET_UV" pip install --quiet --python "$env/bin/python" --no-deps --require-hashes $(printf -- '-r %s.txt ' "$@")
+mkdir -p "$env/installed"
+for lock; do : >"$env/installed/$lock"; done

@@ -1,0 +1,6 @@
+---
+- name: Install the node's packages
+  ansible.builtin.command:
+    argv: "{{ ['sh'] + fleet_install }}"
+    chdir: ~/.fleet
+  changed_when: true

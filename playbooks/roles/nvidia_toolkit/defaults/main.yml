@@ -1,0 +1,2 @@
+---
+nvidia_toolkit_source: https://nvidia.github.io/libnvidia-container
