@@ -1,0 +1,1 @@
+"""What runs on a host: one node of the swarm."""

@@ -1,0 +1,53 @@
+"""`python -m fleet_node` runs the node whose folder is the working directory, until SIGTERM."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from filelock import FileLock
+
+from fleet_node.contract import files
+from fleet_node.contract.spec import NodeSpec
+from fleet_node.reporter import Reporter
+
+log = logging.getLogger("fleet_node")
+_PAUSE_AFTER_FAILURE_SECONDS = 15  # the controller reads the error meanwhile, and a crash loop stays slow
+
+
+def main() -> int:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    supervisor = os.getppid()
+
+    def should_stop() -> bool:
+        # Without its supervisor nothing could stop this node, and its identity would never be free to move.
+        return stopping.is_set() or os.getppid() != supervisor
+
+    folder = Path.cwd()
+    with FileLock(folder / "node.lock"):
+        spec = NodeSpec.model_validate_json((folder / files.SPEC).read_bytes())
+        reporter = Reporter(folder, spec)
+        try:
+            from fleet_node.loop import run  # torch takes seconds to load, and the status should say so
+
+            run(folder, spec, reporter, should_stop)
+        except Exception as error:
+            log.exception("the node failed")
+            reporter.report(error=f"{type(error).__name__}: {error}"[:2000])
+            stopping.wait(_PAUSE_AFTER_FAILURE_SECONDS)
+            return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

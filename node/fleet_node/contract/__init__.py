@@ -1,0 +1,1 @@
+"""What the controller and a node agree on. Nothing here imports torch."""

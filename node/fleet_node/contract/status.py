@@ -1,0 +1,67 @@
+"""What a node says of itself, and what that means for its health."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from fleet_node.contract.value import Count, Port, Value
+
+HEARTBEAT_SECONDS = 1.0
+SILENT_AFTER_SECONDS = 60.0
+STALLED_AFTER_SECONDS = 600.0
+NO_SIGNAL_AFTER_STEPS = 20
+
+Refusal = Literal["malformed", "forged", "non-member", "held-out", "too-long", "no-signal"]
+Health = Literal["starting", "training", "no-signal", "stalled", "failed", "down"]
+
+
+class Progress(Value):
+    """A run's totals. They are checkpointed, so they survive restarts."""
+
+    step: Count = 0
+    updates: Count = 0
+    last_update_step: Count = 0
+    position: Count = 0
+    """How many problems the node has drawn."""
+    tokens: Count = 0
+    groups_adopted: Count = 0
+    reward: float | None = None
+    loss: float | None = None
+    accuracy: float | None = None
+    first_accuracy: float | None = None
+
+
+class NodeStatus(Value):
+    """All times are by the host's clock."""
+
+    generation: Count
+    pid: Count
+    starts: Count
+    started_at: float
+    written_at: float
+    error: str | None = Field(default=None, max_length=2000)
+    progress: Progress = Progress()
+    loaded_at: float | None = None
+    last_step_at: float | None = None
+    last_update_at: float | None = None
+    step_seconds: float | None = None
+    checkpoint_step: Count | None = None
+    swarm_port: Port | None = None
+    peers: Count = 0
+    groups_refused: dict[Refusal, Count] = {}
+    resident_bytes: Count | None = None
+    gpu_peak_bytes: Count | None = None
+
+    def health(self, now: float) -> Health:
+        if now - self.written_at > SILENT_AFTER_SECONDS:
+            return "down"
+        if self.error:
+            return "failed"
+        if self.loaded_at is None:
+            return "starting"
+        if now - (self.last_step_at or self.loaded_at) > max(STALLED_AFTER_SECONDS, 10 * (self.step_seconds or 0)):
+            return "stalled"
+        if self.last_step_at is None:
+            return "starting"
+        idle_steps = self.progress.step - self.progress.last_update_step
+        return "training" if self.progress.updates and idle_steps < NO_SIGNAL_AFTER_STEPS else "no-signal"

@@ -1,0 +1,180 @@
+"""A node's life: sample, score, share, adopt, update, and now and then an exam and a checkpoint.
+
+It departs from textbook GRPO in one way. Up to half of each batch is groups that peers sampled: their text is scored
+here, put into this model's tokens and trained on as if this model had written it.
+"""
+
+import contextlib
+import itertools
+import logging
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from fleet_node.contract import files
+from fleet_node.contract.identity import Identity
+from fleet_node.contract.spec import NodeSpec
+from fleet_node.contract.status import Progress, Refusal
+from fleet_node.reporter import Reporter
+from fleet_node.swarm.messages import SharedGroup, SharedRollout
+from fleet_node.swarm.network import Network
+from fleet_node.swarm.pool import Pool
+from fleet_node.tasks import load_task
+from fleet_node.tasks.task import Problem, problem_id
+from fleet_node.train import checkpoints
+from fleet_node.train.grpo import Group, Learner
+from fleet_node.train.policy import Interrupted, Policy, Rollout, Tokens
+
+log = logging.getLogger(__name__)
+EXAM_PROBLEMS = 64
+CHECKPOINT_SECONDS = 30.0
+
+
+class Node:
+    def __init__(self, folder: Path, spec: NodeSpec, pool: Pool, should_stop: Callable[[], bool]) -> None:
+        self.spec, self.size, self.training, self.pool = spec, spec.size, spec.training, pool
+        self.task = load_task(spec.run.task)
+        self.policy = Policy(spec.run, spec.size, should_stop)
+        self.learner = Learner(self.policy, spec.training)
+        self.exam = list(itertools.islice(self._fitting(self.task.held_out()), EXAM_PROBLEMS))
+        if not self.exam:
+            raise ValueError(f"no problem fits max_prompt_length, which is {self.training.max_prompt_length}")
+        self._checkpoints = folder / files.CHECKPOINTS
+        restored = checkpoints.restore(self.learner, spec, self._checkpoints)
+        self.progress = restored or Progress()
+        self.saved_step = restored.step if restored else None
+
+    def iterate(self) -> None:
+        before = self.progress
+        if before.accuracy is None:
+            accuracy = self.sit_exam()
+            self.progress = before = before.but(accuracy=accuracy, first_accuracy=accuracy)
+        positions = itertools.count(before.position)
+        own = self.sample(positions)
+        self.share(own)
+        adopted = list(itertools.islice(self.adoptable(), len(own)))
+        loss = self.learner.update(own + adopted, self.size.micro_batch)
+        self.progress = before.but(
+            step=before.step + 1,
+            position=next(positions),
+            tokens=before.tokens + sum(group.token_count for group in own),
+            reward=statistics.fmean(reward for group in own for reward in group.rewards),
+        )
+        if loss is not None:
+            self.progress = self.progress.but(
+                loss=loss,
+                updates=before.updates + 1,
+                last_update_step=self.progress.step,
+                groups_adopted=before.groups_adopted + len(adopted),
+            )
+        if self.progress.step % self.training.eval_steps == 0:
+            self.progress = self.progress.but(accuracy=self.sit_exam())
+
+    def sample(self, positions: Iterator[int]) -> list[Group]:
+        drawn = (self.task.problem(problem_id(self.spec.run.id, position)) for position in positions)
+        problems = list(itertools.islice(self._fitting(p for p in drawn if not p.held_out), self.size.groups))
+        each = self.training.num_generations
+        prompts = [prompt for _, prompt in problems for _ in range(each)]
+        rollouts = self.policy.complete(prompts, self.training.max_completion_length, self.training.temperature)
+        return [self.score(*problem, rollouts[i * each : (i + 1) * each]) for i, problem in enumerate(problems)]
+
+    def score(self, problem: Problem, prompt: Tokens, rollouts: Sequence[Rollout]) -> Group:
+        return Group(problem.id, prompt, rollouts, self.task.score(problem, [rollout.text for rollout in rollouts]))
+
+    def share(self, groups: Sequence[Group]) -> None:
+        for group in (group for group in groups if group.has_signal):
+            texts = [SharedRollout(text=rollout.text, finished=rollout.finished) for rollout in group.rollouts]
+            self.pool.publish(SharedGroup(task=self.spec.run.task, problem_id=group.problem_id, rollouts=texts))
+
+    def adoptable(self) -> Iterator[Group]:
+        for shared in iter(self.pool.take, None):
+            outcome = self._rebuild(shared)
+            if isinstance(outcome, Group):
+                yield outcome
+            else:
+                self.pool.refuse(outcome)
+
+    def _rebuild(self, shared: SharedGroup) -> Group | Refusal:
+        problem = self.task.problem(shared.problem_id)
+        if problem.held_out:
+            return "held-out"
+        rollouts = [self.policy.retokenise(rollout.text, rollout.finished) for rollout in shared.rollouts]
+        rollouts = [rollout for rollout in rollouts if 0 < len(rollout.tokens) <= self.training.max_completion_length]
+        fitting = next(self._fitting(iter([problem])), None)
+        if fitting is None or len(rollouts) < 2:
+            return "too-long"
+        group = self.score(*fitting, rollouts[: self.training.num_generations])
+        return group if group.has_signal else "no-signal"
+
+    def sit_exam(self) -> float:
+        """The share of the held-out problems that greedy decoding gets right."""
+        at_once = self.size.groups * self.training.num_generations
+        marks: list[float] = []
+        for start in range(0, len(self.exam), at_once):
+            problems, prompts = zip(*self.exam[start : start + at_once], strict=True)
+            answers = self.policy.complete(prompts, self.training.max_completion_length, None)
+            marks += [self.task.score(p, [answer.text])[0] for p, answer in zip(problems, answers, strict=True)]
+        return statistics.fmean(marks)
+
+    def save(self) -> None:
+        if self.progress.step not in (0, self.saved_step):
+            checkpoints.save(self.learner, self.spec, self.progress, self._checkpoints)
+            self.saved_step = self.progress.step
+
+    def _fitting(self, problems: Iterator[Problem]) -> Iterator[tuple[Problem, Tokens]]:
+        for problem in problems:
+            prompt = self.policy.prompt_tokens(problem.question)
+            if len(prompt) <= self.training.max_prompt_length:
+                yield problem, prompt
+
+
+def run(folder: Path, spec: NodeSpec, reporter: Reporter, should_stop: Callable[[], bool]) -> None:
+    torch.seed()
+    pool = Pool(Identity.parse((folder / files.IDENTITY).read_bytes()), spec.run.task)
+    with Network(folder, pool, reporter.status.swarm_port) as network:
+        reporter.gauges = lambda: {
+            "swarm_port": network.port,
+            "peers": pool.peer_count(),
+            "groups_refused": pool.refusals(),
+            "gpu_peak_bytes": torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else None,
+        }
+        node = Node(folder, spec, pool, should_stop)
+        log.info("%s is %s, training %s on %s", spec.name, pool.peer_id, spec.run.weights.name, spec.run.task)
+        log.info("%s step %d", "resuming from" if node.saved_step else "starting at", node.progress.step)
+        reporter.report(loaded_at=time.time(), progress=node.progress, checkpoint_step=node.saved_step)
+        with contextlib.suppress(Interrupted):
+            _train(node, reporter)
+        node.save()
+        reporter.report(progress=node.progress, checkpoint_step=node.saved_step)
+        log.info("stopped at step %d", node.progress.step)
+
+
+def _train(node: Node, reporter: Reporter) -> None:
+    save_due = 0.0
+    while True:
+        began = time.monotonic()
+        try:
+            node.iterate()
+        except torch.OutOfMemoryError:
+            if (smaller := node.size.smaller()) is None:
+                raise
+            log.warning("out of memory: now %d groups, micro-batch %d", smaller.groups, smaller.micro_batch)
+            node.size = smaller
+            continue
+        ended, progress = time.monotonic(), node.progress
+        if ended >= save_due:
+            node.save()
+            save_due = ended + max(CHECKPOINT_SECONDS, 20 * (time.monotonic() - ended))  # at most 5% of the time
+        reporter.note(
+            progress=progress, last_step_at=time.time(), step_seconds=ended - began, checkpoint_step=node.saved_step
+        )
+        if progress.last_update_step == progress.step:
+            reporter.note(last_update_at=time.time())
+        log.info(
+            "step %d  reward %.2f  accuracy %.2f  updates %d  adopted %d  %.1f s",
+            *(progress.step, progress.reward, progress.accuracy, progress.updates, progress.groups_adopted),
+            ended - began,
+        )

@@ -1,0 +1,1 @@
+"""Sharing groups with peers. It runs beside training, which never waits for it."""

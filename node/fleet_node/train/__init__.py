@@ -1,0 +1,1 @@
+"""The model under training: sampling, the GRPO update and checkpoints."""

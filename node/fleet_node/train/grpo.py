@@ -1,0 +1,96 @@
+"""The GRPO update.
+
+It is `trl.GRPOTrainer` at its defaults: advantages scaled within each group, the loss averaged over every completion
+token of the batch, no KL term, one optimiser step for each batch. With one step the ratio is 1 and clipping never
+acts. Two shortcuts leave the gradient as it is: rollouts without an advantage are not run through the model, and
+identical rollouts are run once.
+"""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from trl.trainer.utils import pad, selective_log_softmax
+
+from fleet_node.contract.spec import Training
+from fleet_node.train.policy import Policy, Rollout, Tokens
+
+
+@dataclass(frozen=True)
+class Group:
+    """Rollouts for one problem, each with the reward that this node gave it."""
+
+    problem_id: int
+    prompt: Tokens
+    rollouts: Sequence[Rollout]
+    rewards: Sequence[float]
+
+    @property
+    def has_signal(self) -> bool:
+        return len(set(self.rewards)) > 1
+
+    @property
+    def token_count(self) -> int:
+        return sum(len(rollout.tokens) for rollout in self.rollouts)
+
+    def advantages(self) -> dict[Tokens, float]:
+        """The summed advantage of each distinct completion."""
+        mean, spread = statistics.fmean(self.rewards), statistics.stdev(self.rewards) + 1e-4
+        summed: dict[Tokens, float] = defaultdict(float)
+        for rollout, reward in zip(self.rollouts, self.rewards, strict=True):
+            summed[rollout.tokens] += (reward - mean) / spread
+        return summed
+
+
+class Learner:
+    def __init__(self, policy: Policy, training: Training) -> None:
+        self.policy = policy
+        self.training = training
+        self.parameters = {name: p for name, p in policy.model.named_parameters() if p.requires_grad}
+        self.optimiser = torch.optim.AdamW(self.parameters.values(), lr=training.learning_rate, weight_decay=0.0)
+        self._scaler = torch.amp.GradScaler(policy.device.type, init_scale=2**10, enabled=policy.dtype == torch.float16)
+
+    def update(self, groups: Sequence[Group], micro_batch: int) -> float | None:
+        """Take one optimiser step and return its loss, or None if the weights were left as they were."""
+        if not any(group.has_signal for group in groups):
+            return None
+        loss = self.backward(groups, micro_batch)
+        self._scaler.unscale_(self.optimiser)
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), self.training.max_grad_norm)
+        if finite := bool(norm.isfinite()):
+            self._scaler.step(self.optimiser)
+        self._scaler.update()
+        return loss if finite else None
+
+    def backward(self, groups: Sequence[Group], micro_batch: int) -> float:
+        self.policy.model.train()
+        self.optimiser.zero_grad()
+        token_count = sum(group.token_count for group in groups)
+        total = 0.0
+        for group in (group for group in groups if group.has_signal):
+            weighted = sorted(group.advantages().items(), key=lambda item: len(item[0]))
+            for start in range(0, len(weighted), micro_batch):
+                self.policy.check_stop()
+                loss = self._summed_loss(group.prompt, weighted[start : start + micro_batch]) / token_count
+                self._scaler.scale(loss).backward()
+                total += loss.item()
+        return total
+
+    def _summed_loss(self, prompt: Tokens, weighted: Sequence[tuple[Tokens, float]]) -> torch.Tensor:
+        device = self.policy.device
+        completions = pad([torch.tensor(tokens, device=device) for tokens, _ in weighted])
+        advantages = pad([torch.full((len(tokens),), advantage, device=device) for tokens, advantage in weighted])
+        # Padding is on the right and has no advantage, so causal attention needs no mask.
+        inputs = torch.cat([torch.tensor(prompt, device=device).expand(len(weighted), -1), completions[:, :-1]], dim=1)
+        with self.policy.autocast():
+            logits = self.policy.model(
+                input_ids=inputs,
+                attention_mask=torch.ones_like(inputs),
+                logits_to_keep=completions.shape[1],
+                use_cache=False,
+            ).logits[:, -completions.shape[1] :]
+        log_probs = selective_log_softmax(logits.float() / self.training.temperature, completions)
+        loss: torch.Tensor = -(torch.exp(log_probs - log_probs.detach()) * advantages).sum()
+        return loss

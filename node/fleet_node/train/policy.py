@@ -1,0 +1,130 @@
+"""A base model with a LoRA adapter, and the ways between text and tokens."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from peft import LoraConfig, get_peft_model
+from trl.data_utils import apply_chat_template
+from trl.trainer.utils import disable_dropout_in_model, pad
+
+from fleet_node.contract.files import MODELS_VARIABLE
+from fleet_node.contract.spec import Run, Size, Weights
+
+Tokens = tuple[int, ...]
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Interrupted(Exception):
+    """The node was asked to stop in the middle of an iteration."""
+
+
+@dataclass(frozen=True)
+class Rollout:
+    tokens: Tokens
+    text: str
+    finished: bool
+    """It ended by itself, not at the length limit."""
+
+
+def _require_working_gpu() -> None:
+    if not torch.cuda.is_available():
+        raise RuntimeError(f"torch {torch.__version__} finds no usable GPU")
+    torch.ones(8, 8, device="cuda").matmul(torch.ones(8, 8, device="cuda")).sum().item()
+
+
+def _source(weights: Weights) -> dict[str, Any]:
+    if weights.uploaded:
+        return {"pretrained_model_name_or_path": Path(os.environ[MODELS_VARIABLE], weights.revision)}
+    return {"pretrained_model_name_or_path": weights.name, "revision": weights.revision, "token": False}
+
+
+def _quantisation(size: Size) -> dict[str, Any]:
+    if not size.four_bit:
+        return {}
+    config = transformers.BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=_DTYPES[size.precision],
+    )
+    return {"quantization_config": config}
+
+
+class Policy:
+    def __init__(self, run: Run, size: Size, should_stop: Callable[[], bool] = lambda: False) -> None:
+        if size.device == "cuda":
+            _require_working_gpu()
+        self.device = torch.device(size.device)
+        self.dtype = _DTYPES[size.precision]
+        self._should_stop = should_stop
+        source = _source(run.weights)
+        self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(**source, trust_remote_code=False)
+        base: Any = transformers.AutoModelForCausalLM.from_pretrained(
+            **source,
+            **_quantisation(size),
+            dtype=self.dtype,
+            device_map=size.device,
+            use_safetensors=True,
+            trust_remote_code=False,
+        )
+        declared = base.generation_config.eos_token_id
+        ends = [self.tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
+        self.end_tokens: list[int] = [token for token in dict.fromkeys(ends) if token is not None]
+        if not self.end_tokens:
+            raise ValueError(f"{run.weights.name} names no end-of-text token")
+        # A model's own top-k or repetition penalty would make the samples differ from the policy that is trained.
+        base.generation_config = transformers.GenerationConfig(
+            eos_token_id=self.end_tokens, pad_token_id=self.end_tokens[0]
+        )
+        if size.gradient_checkpointing:
+            base.gradient_checkpointing_enable({"use_reentrant": False})
+        lora = LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **run.lora.model_dump())
+        self.model: Any = get_peft_model(base, lora)
+        disable_dropout_in_model(self.model)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def check_stop(self) -> None:
+        if self._should_stop():
+            raise Interrupted
+
+    def prompt_tokens(self, question: str) -> Tokens:
+        if not self.tokenizer.chat_template:
+            return tuple(self.tokenizer(question + "\n").input_ids)
+        conversation = {"prompt": [{"role": "user", "content": question}]}
+        # Qwen3 would otherwise spend the whole completion inside its thinking block.
+        text = apply_chat_template(conversation, self.tokenizer, enable_thinking=False)["prompt"]
+        return tuple(self.tokenizer(text, add_special_tokens=False).input_ids)
+
+    def retokenise(self, text: str, finished: bool) -> Rollout:
+        """A peer's text in this model's tokens. Control tokens spelled out in it stay text."""
+        tokens = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids
+        return Rollout(tuple(tokens + self.end_tokens[:1] * finished), text, finished)
+
+    def complete(self, prompts: Sequence[Tokens], max_tokens: int, temperature: float | None) -> list[Rollout]:
+        """One rollout for each prompt; greedy without a temperature."""
+        rows = [torch.tensor(prompt, device=self.device) for prompt in prompts]
+        input_ids = pad(rows, self.end_tokens[0], "left")
+        sampling = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {}
+        self.model.eval()
+        with torch.no_grad(), self.autocast():
+            output = self.model.generate(
+                input_ids=input_ids,
+                attention_mask=pad([torch.ones_like(row) for row in rows], 0, "left"),
+                max_new_tokens=max_tokens,
+                stopping_criteria=[lambda *_, **__: self._should_stop()],
+                **sampling,
+            )
+        self.check_stop()
+        return [self._rollout(row) for row in output[:, input_ids.shape[1] :].tolist()]
+
+    def _rollout(self, row: list[int]) -> Rollout:
+        end = next((index for index, token in enumerate(row) if token in self.end_tokens), None)
+        text = self.tokenizer.decode(row[:end], skip_special_tokens=True)
+        return Rollout(tuple(row if end is None else row[: end + 1]), text, finished=end is not None)
