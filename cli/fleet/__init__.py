@@ -1,0 +1,1 @@
+"""The controller: rents hosts, prepares them, and starts, watches and stops nodes."""

@@ -1,0 +1,51 @@
+"""The files that fleet ships to hosts, from the wheel or from a checkout."""
+
+import functools
+import hashlib
+import io
+import tarfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import fleet_node
+
+_PACKAGED = Path(__file__).parent / "data"
+ROOT = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2]
+PLAYBOOKS = ROOT / "playbooks"
+EXTRA_LOCKS = ("4bit", "reasoning")
+
+
+@functools.cache
+def node_files() -> Mapping[str, bytes]:
+    """The node's source, locks and Dockerfile: unpacked on a host, and the context of an image build."""
+    source = Path(fleet_node.__file__).parent
+    paths = {f"fleet_node/{path.relative_to(source).as_posix()}": path for path in source.rglob("*.py")}
+    paths |= {f"locks/{path.name}": path for path in (ROOT / "node/locks").glob("*.txt")}
+    paths |= {name: ROOT / "node" / name for name in ("install.sh", "supervisord.conf")}
+    paths["Dockerfile"] = ROOT / "images/Dockerfile"
+    return {name: paths[name].read_bytes() for name in sorted(paths)}
+
+
+def node_archive() -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as archive:
+        for name, data in node_files().items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def digest(*parts: str | bytes) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+@functools.cache
+def code_digest() -> str:
+    return digest(*node_files(), *node_files().values())
+
+
+@functools.cache
+def environment_name(build: str) -> str:
+    """It changes with the locks, and not with the code."""
+    return f"{build}-{digest(*(node_files()[f'locks/{lock}.txt'] for lock in (build, *EXTRA_LOCKS)))}"

@@ -1,0 +1,142 @@
+"""Reads what users write: flags, fleet.yaml and .env."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dotenv
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from fleet.errors import BadInput
+from fleet.settings import Settings, TrainOptions, unknown
+
+FLEET_YAML = Path("fleet.yaml")
+MAX_FILE_BYTES = 1024 * 1024
+SWITCHES = ("fresh", "dry_run", "yes")
+"""Options that apply to one `up` and are not stored."""
+_KEYS = {field.alias or name for name, field in Settings.model_fields.items()}
+_RESET_WORDS = {"auto", "none", "null", "~", ""}
+_DOTENV_PREFIXES = ("FLEET_", "OCTA_", "HF_")
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Option:
+    value: Any
+    origin: str
+    """Where the user wrote it, for messages."""
+
+
+Options = dict[str, Option]
+"""By key; those of the train block are `train.KEY`."""
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise BadInput(f"{path} is larger than the limit of 1 MiB")
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from error
+    if "\0" in text:
+        raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8")
+    return text
+
+
+def load_dotenv() -> None:
+    """Take fleet's own variables from ./.env. The environment wins, and other programs' settings are left alone."""
+    if (path := Path(".env")).is_file():
+        _read_text(path)
+        for name, value in dotenv.dotenv_values(path, encoding="utf-8-sig").items():
+            if value and name.upper().startswith(_DOTENV_PREFIXES):
+                os.environ.setdefault(name.upper(), value)
+
+
+def secret_names() -> list[str]:
+    """Variables that must not reach a node, Ansible or any other child process but the watcher."""
+    return [name for name in os.environ if _SECRET_NAME.search(name)]
+
+
+def environment_without_secrets() -> dict[str, str]:
+    secret = set(secret_names())
+    return {name: value for name, value in os.environ.items() if name not in secret}
+
+
+def from_flags(flags: Mapping[str, Any]) -> Options:
+    return {key: Option(value, "--" + key.replace("_", "-")) for key, value in flags.items() if value is not None}
+
+
+def from_file(path: Path = FLEET_YAML) -> Options:
+    if not path.exists():
+        return {}
+    try:
+        # Composing keeps each value as the text that was typed, with its line: 3e-4, 1:30 and `yes` mean themselves.
+        document = yaml.compose(_read_text(path), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}, line {mark.line + 1}" if mark else str(path)
+        raise BadInput(f"{where}: not valid YAML: {getattr(error, 'problem', error)}") from error
+    return _block(path, document, {*_KEYS, *SWITCHES}) if document else {}
+
+
+def _block(path: Path, block: yaml.Node, keys: set[str], prefix: str = "") -> Options:
+    if not isinstance(block, yaml.MappingNode):
+        if block.value == "":
+            return {}
+        raise BadInput(f"{path}, line {block.start_mark.line + 1}: expected lines of the form 'key: value'")
+    options: Options = {}
+    seen = set()
+    for key_node, node in block.value:
+        line = f"{path}, line {key_node.start_mark.line + 1}"
+        key = re.sub(r"[-\s]+", "_", str(key_node.value).strip().lower())
+        if key not in keys:
+            raise BadInput(f"{line}: unknown key {key!r}; {unknown(key, keys)}")
+        if key in seen:
+            raise BadInput(f"{line}: {key} is given twice")
+        seen.add(key)
+        if key == "train":
+            options |= _block(path, node, set(TrainOptions.model_fields), "train.")
+            continue
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        if not all(isinstance(item, yaml.ScalarNode) for item in items):
+            raise BadInput(f"{line}: {key} takes plain values")
+        values = [item.value.strip() for item in items]
+        options[prefix + key] = Option(values if items is node.value else values[0], f"{line}: {key}")
+    return options
+
+
+def is_on(options: Options, switch: str) -> bool:
+    if (option := options.get(switch)) is None:
+        return False
+    try:
+        return TypeAdapter(bool).validate_python(option.value)
+    except ValidationError as error:
+        raise BadInput(f"{option.origin} {option.value!r}: expected true or false") from error
+
+
+def apply(options: Options, stored: Settings) -> Settings:
+    """The stored settings with these options over them. `auto` or `none` puts one back to its default."""
+    values = stored.model_dump()
+    for key, option in options.items():
+        if key in SWITCHES:
+            continue
+        block, name = (values["train"], key.removeprefix("train.")) if key.startswith("train.") else (values, key)
+        words = option.value if isinstance(option.value, list) else [option.value]
+        if len(words) == 1 and str(words[0]).strip().lower() in _RESET_WORDS:
+            del block[name]
+        else:
+            block[name] = option.value
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        option = options[".".join(map(str, first["loc"][: 2 if first["loc"][0] == "train" else 1]))]
+        typed = ", ".join(option.value) if isinstance(option.value, list) else option.value
+        reason = first["msg"].removeprefix("Value error, ")
+        raise BadInput(f"{option.origin} {typed!r}: {reason[0].lower()}{reason[1:]}") from error

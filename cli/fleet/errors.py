@@ -1,0 +1,47 @@
+"""Errors, typed by what the caller should do next. Each message gives the cause and, where there is one, the remedy."""
+
+
+class FleetError(Exception):
+    exit_code = 1
+
+
+class BadInput(FleetError):
+    exit_code = 2
+
+
+class StillBilling(FleetError):
+    exit_code = 3
+
+
+class Cancelled(FleetError):
+    """The host is no longer wanted, so the work on it was dropped."""
+
+
+class HostError(FleetError):
+    """One host failed; the others go on."""
+
+
+class Unreachable(HostError):
+    pass
+
+
+class LoginRefused(HostError):
+    """The host answers, but it refuses the user's key or shows another key of its own."""
+
+
+class ProviderError(FleetError):
+    """The call failed and may or may not have taken effect."""
+
+
+class Refused(ProviderError):
+    """The call certainly had no effect."""
+
+
+class OfferGone(Refused):
+    pass
+
+
+class RateLimited(Refused):
+    def __init__(self, message: str, retry_after: float) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after

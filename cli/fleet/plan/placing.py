@@ -1,0 +1,160 @@
+"""From cards to slots, and from slots to identities and runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from fleet.errors import HostError
+from fleet.model import Base, Card, Facts, Node, RunRecord, Share, Slot
+from fleet.plan import hardware, sizing
+from fleet.settings import Settings
+from fleet_node.contract.catalogue import DEFAULT_TASK
+from fleet_node.contract.footprint import Shape
+from fleet_node.contract.spec import Size, Training
+
+_RAM_SHARE = 0.8
+
+
+class DoesNotFit(HostError):
+    pass
+
+
+@dataclass(frozen=True)
+class Assignment:
+    slot: Slot
+    task: str
+    model: str
+    shape: Shape
+    training: Training
+    size: Size
+    node: Node | None = None
+    """None where a new identity is needed."""
+    resumes: RunRecord | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the nodes are to train."""
+
+    settings: Settings
+    base: Base | None
+
+    def task(self, slot: Slot) -> str:
+        return self.settings.task or DEFAULT_TASK["cuda" if slot.on_gpu else "cpu"]
+
+    def slots(self, cards: Sequence[Card], cpu_nodes: int, ram_mib: int) -> list[Slot]:
+        each = self.settings.nodes_per_gpu
+        ram_each = int(ram_mib * _RAM_SHARE) // max(1, len(cards) * each + cpu_nodes)
+        on_gpu = self.settings.device != "cpu"
+        slots = [Slot(card=None, on_gpu=False, memory_mib=ram_each)] * cpu_nodes
+        for card in cards:
+            vram_each = max(0, (card.free_mib or 0) - self.settings.reserve_vram) // each
+            slots += [Slot(card=card, on_gpu=on_gpu, memory_mib=vram_each if on_gpu else ram_each)] * each
+        return slots
+
+    def new_run(self, slot: Slot, disk_mib: int) -> Assignment:
+        task, lora = self.task(slot), self.settings.train.lora
+        training = self.settings.train.for_task(task)
+        if self.base:
+            name, shape = self.base.weights.name, self.base.shape
+            size = sizing.best_fit(shape, lora, training, slot)
+        else:
+            name, size = sizing.default_model(lora, training, slot, disk_mib) or (next(iter(sizing.ladder(slot))), None)
+            shape = sizing.ladder(slot)[name]
+        if size is None:
+            raise DoesNotFit(sizing.why_not(name, shape, lora, training, slot))
+        return Assignment(slot, task, name, shape, training, size)
+
+    def continuable(self, node: Node, slot: Slot) -> list[RunRecord]:
+        """The node's runs that train what is wanted in such a slot, newest first, whether or not they fit it."""
+
+        def is_wanted(record: RunRecord) -> bool:
+            weights = record.run.weights
+            if self.base is None:
+                return weights.name in sizing.ladder(slot)
+            if self.base.weights.name.startswith("/"):  # a folder is known by its contents
+                return weights.revision == self.base.weights.revision
+            return weights.name == self.base.weights.name
+
+        same = (self.task(slot), self.settings.train.lora)
+        return [r for r in reversed(node.runs) if not r.retired and (r.run.task, r.run.lora) == same and is_wanted(r)]
+
+    def resumption(self, node: Node, slot: Slot) -> Assignment | None:
+        training = self.settings.train.for_task(self.task(slot))
+        for record in self.continuable(node, slot):
+            run = record.run
+            if size := sizing.fit(record.shape, run.lora, training, slot, record.four_bit):
+                return Assignment(slot, run.task, run.weights.name, record.shape, training, size, node, record)
+        return None
+
+    def assign(self, slots: Sequence[Slot], here: Sequence[Node], idle: Sequence[Node], disk_mib: int) -> list[Assignment]:
+        """Nodes keep their card. A free slot takes the largest waiting run that fits, or else starts a new run."""
+        staying: dict[int, Assignment] = {}
+        spare = []
+        for node in here:
+            index = next((i for i, slot in enumerate(slots) if i not in staying and _is_at(node, slot)), None)
+            if index is None:
+                spare.append(node)
+            else:
+                resumed = self.resumption(node, slots[index])
+                staying[index] = resumed or replace(self.new_run(slots[index], disk_mib), node=node)
+        spare += idle
+        assignments = []
+        for index, slot in enumerate(slots):
+            assignments.append(assignment := staying.get(index) or self._fill(slot, spare, disk_mib))
+            spare = [node for node in spare if node is not assignment.node]
+        return assignments
+
+    def _fill(self, slot: Slot, spare: Sequence[Node], disk_mib: int) -> Assignment:
+        if resumable := [resumed for node in spare if (resumed := self.resumption(node, slot))]:
+            return max(resumable, key=lambda assignment: assignment.shape.parameters)
+        # An identity whose run is too large for this slot waits for a larger one.
+        unused = next((node for node in spare if not self.continuable(node, slot)), None)
+        return replace(self.new_run(slot, disk_mib), node=unused)
+
+    def usable_cards(self, facts: Facts, here: Sequence[Node]) -> tuple[list[Card], list[str]]:
+        """The cards that can take a node, and why each of the others cannot."""
+        # Memory that this fleet's own nodes hold counts as free, or every `up` would shrink them.
+        before = {p.slot.card.uuid: p.slot.card for node in here if (p := node.placement) and p.slot.card}
+        usable, faults = [], []
+        for card in (before.get(card.uuid, card) for card in facts.cards):
+            if fault := self._card_fault(card, facts):
+                faults.append(fault)
+            else:
+                usable.append(card)
+        return usable, faults
+
+    def _card_fault(self, card: Card, facts: Facts) -> str | None:
+        if self.settings.device != "cpu" and (fault := hardware.card_fault(card, facts.driver_major)):
+            return fault
+        if not hardware.is_asked_for(card.model, card.total_mib or 0, self.settings):
+            return f"GPU {card.index} ({card.model}) is ruled out by --gpu or --min-vram"
+        try:
+            self.new_run(self.slots([card], 0, facts.ram_mib)[0], 0)
+        except DoesNotFit as error:
+            return f"GPU {card.index}: {error}"
+        return None
+
+    def trains_without_cards(self, facts: Facts) -> bool:
+        """A host whose GPUs fail is a bad host, not a CPU host, unless the user has asked for the CPU."""
+        has_gpus = bool(facts.cards or facts.gpu_error)
+        return not has_gpus or (self.settings.device == "cpu" and not (self.settings.gpus and facts.cards))
+
+
+def _is_at(node: Node, slot: Slot) -> bool:
+    card = node.placement.slot.card if node.placement else None
+    return (card and card.uuid) == (slot.card and slot.card.uuid)
+
+
+def share_out(
+    cards: dict[str, list[Card]], cpu_hosts: Sequence[str], gpus: int | None, nodes: int | None
+) -> dict[str, Share]:
+    """Up to `gpus` of the cards, in the hosts' order, and `nodes` CPU nodes dealt round the hosts without any."""
+    shares = {}
+    for host, usable in cards.items():
+        taken = usable[:gpus]
+        gpus = None if gpus is None else gpus - len(taken)
+        shares[host] = Share(cards=tuple(card.uuid for card in taken))
+    total = len(cpu_hosts) if nodes is None else nodes
+    for index, host in enumerate(cpu_hosts):
+        shares[host] = Share(cpu_nodes=len(range(index, total, len(cpu_hosts))))
+    return {host: share for host, share in shares.items() if share.cards or share.cpu_nodes}

@@ -1,0 +1,147 @@
+"""The options of `fleet up`: one definition for flags, fleet.yaml and the store."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+
+from fleet import units
+from fleet_node.contract.catalogue import TASKS
+from fleet_node.contract.spec import Lora, Training
+from fleet_node.contract.value import Value
+
+MARKETS = ("octa",)
+_PROVIDER_NAMES = {"local": "local", "ssh": "ssh", "octa": "octa", "octaspace": "octa"}
+_IMAGE = r"^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,511}$"
+_HOST = re.compile(
+    r"(?:ssh://)?(?:(?P<user>\w[\w.-]*)@)?(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>\d{1,5}))?",
+    re.ASCII,
+)
+
+
+class Address(Value):
+    """Safe on a command line, wherever it came from. What is left out comes from the user's SSH configuration."""
+
+    host: str = Field(pattern=r"^[A-Za-z0-9_:][A-Za-z0-9_.:-]{0,252}$")
+    user: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$")
+    port: int | None = Field(default=None, ge=1, le=65535)
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        match = _HOST.fullmatch(text)
+        if not match or not 0 < int(match["port"] or 22) < 65536:
+            raise ValueError("expected user@address:port, or an alias from ~/.ssh/config")
+        return cls(host=match["v6"] or match["name"], user=match["user"], port=match["port"])
+
+
+def unknown(word: str, choices: Iterable[str]) -> str:
+    known = sorted(choices)
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"did you mean {close[0]}?" if close else f"expected one of {', '.join(known)}"
+
+
+def _from_text(parse: Callable[[str], Any]) -> BeforeValidator:
+    return BeforeValidator(lambda value: parse(value) if isinstance(value, str) else value)
+
+
+def _words(value: Any) -> Any:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        raise ValueError("expected a value or a list of values")
+    return [word.strip() for item in items for word in item.split(",") if word.strip()]
+
+
+def _providers(words: tuple[str, ...]) -> tuple[str, ...]:
+    names: list[str] = []
+    for word in map(str.lower, words):
+        if word != "any" and word not in _PROVIDER_NAMES:
+            raise ValueError(unknown(word, ["local", "ssh", *MARKETS, "any"]))
+        names += MARKETS if word == "any" else [_PROVIDER_NAMES[word]]
+    return tuple(dict.fromkeys(names))
+
+
+def _hosts(words: tuple[str, ...]) -> tuple[str, ...]:
+    for word in words:
+        Address.parse(word)
+        if word == "local":
+            raise ValueError("this machine joins with --provider local")
+    return tuple(dict.fromkeys(words))
+
+
+def _task(name: str) -> str:
+    if (name := name.lower().replace("_", "-")) not in TASKS:
+        raise ValueError(unknown(name, TASKS))
+    return name
+
+
+def _folder_or_repository(name: str) -> str:
+    path = Path(name).expanduser()
+    return str(path.resolve()) if name.startswith((".", "/", "~")) or path.is_dir() else name
+
+
+def _limit(text: str) -> float | str:
+    return "forever" if text.lower() == "forever" else units.parse_seconds(text)
+
+
+_Lower = _from_text(str.lower)
+_Count = Annotated[int, Field(ge=0, le=1024)]
+_Mib = Annotated[int, _from_text(units.parse_mib), Field(ge=0)]
+_Usd = Annotated[float, _from_text(units.parse_usd), Field(gt=0)]
+
+
+class TrainOptions(Value):
+    """Under the names of trl's GRPOConfig and peft's LoraConfig. What is left out comes from the task."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
+    temperature: float | None = Field(default=None, gt=0, le=10)
+    max_grad_norm: float | None = Field(default=None, gt=0)
+    num_generations: int | None = Field(default=None, ge=2, le=64)
+    max_prompt_length: int | None = Field(default=None, ge=1, le=131072)
+    max_completion_length: int | None = Field(default=None, ge=1, le=131072)
+    eval_steps: int | None = Field(default=None, ge=1, le=10**6)
+    r: int | None = Field(default=None, ge=1, le=1024)
+    lora_alpha: int | None = Field(default=None, ge=1, le=4096)
+
+    @property
+    def lora(self) -> Lora:
+        return Lora(**self.model_dump(include=set(Lora.model_fields), exclude_none=True))
+
+    def for_task(self, task: str) -> Training:
+        return TASKS[task].training.but(**self.model_dump(include=set(Training.model_fields), exclude_none=True))
+
+
+class Settings(Value):
+    model_config = ConfigDict(extra="forbid", validate_by_name=True, serialize_by_alias=True)
+
+    provider: Annotated[tuple[str, ...], BeforeValidator(_words), AfterValidator(_providers)] = ()
+    host: Annotated[tuple[str, ...], BeforeValidator(_words), AfterValidator(_hosts)] = ()
+    ssh_key: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] | None = None
+    gpus: _Count | None = None
+    nodes: _Count | None = None
+    nodes_per_gpu: int = Field(default=1, ge=1, le=16)
+    gpu: str | None = None
+    min_vram: _Mib = 0
+    reserve_vram: _Mib = 0
+    max_price: _Usd | None = None
+    budget: _Usd | None = None
+    time_limit: Annotated[float | Literal["forever"], _from_text(_limit)] | None = Field(default=None, alias="for")
+    task: Annotated[str, AfterValidator(_task)] | None = None
+    model: Annotated[str, AfterValidator(_folder_or_repository)] | None = None
+    train: TrainOptions = TrainOptions()
+    device: Annotated[Literal["auto", "cpu"], _Lower] = "auto"
+    runtime: Annotated[Literal["auto", "docker", "process"], _Lower] = "auto"
+    image: Annotated[str, Field(pattern=_IMAGE)] | None = None
+    base_image: str = Field(default="ubuntu:24.04", pattern=_IMAGE)
+
+    @property
+    def markets(self) -> list[str]:
+        return [name for name in self.provider if name in MARKETS]
+
+    @property
+    def uses_local(self) -> bool:
+        return "local" in self.provider or not (self.provider or self.host)

@@ -1,0 +1,1 @@
+"""What fleet keeps on the user's machine: the ledger, identities and checkpoints."""

@@ -1,0 +1,100 @@
+"""Everything that is stored about one fleet."""
+
+import itertools
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+
+from fleet.errors import BadInput, FleetError
+from fleet.model import Fleet, Host, Node, Observation, Rental
+from fleet.store.ledger import Ledger, Table
+from fleet.store.paths import FleetPaths, state_folder
+from fleet_node.contract import checkpoint
+from fleet_node.contract.files import write_atomically
+from fleet_node.contract.identity import Identity
+
+
+def unused_name(prefix: str, taken: Iterable[str]) -> str:
+    used = set(taken)
+    return next(name for number in itertools.count(1) if (name := f"{prefix}-{number}") not in used)
+
+
+def every_store() -> list["Store"]:
+    ledger = Ledger(state_folder())
+    return [Store(name, ledger) for name in ledger.fleet_names()]
+
+
+class Store:
+    def __init__(self, name: str, ledger: Ledger | None = None) -> None:
+        self.name = name
+        self.paths = FleetPaths(name)
+        ledger = ledger or Ledger(state_folder())
+        self.transaction = ledger.transaction
+        self.fleets = Table(ledger, name, "fleet", Fleet)
+        self.hosts = Table(ledger, name, "host", Host)
+        self.nodes = Table(ledger, name, "node", Node)
+        self.observations = Table(ledger, name, "observation", Observation)
+        self.ended_rentals = Table(ledger, name, "ended-rental", Rental, key="intent")
+
+    def find(self) -> Fleet | None:
+        return self.fleets.get(self.name)
+
+    def fleet(self) -> Fleet:
+        if fleet := self.find():
+            return fleet
+        raise BadInput(f"there is no fleet named {self.name!r}; `fleet list` shows those that exist")
+
+    def create(self) -> Fleet:
+        with self.transaction():
+            fleet = self.find() or Fleet(name=self.name, id=secrets.token_hex(6))
+            self.fleets.put(fleet)
+        return fleet
+
+    def nodes_on(self, host: str) -> list[Node]:
+        return [node for node in self.nodes.all() if node.placement and node.placement.host == host]
+
+    def rentals(self) -> list[Rental]:
+        return [host.rental for host in self.hosts.all() if host.rental]
+
+    def usd_per_hour(self) -> float:
+        return round(sum(rental.offer.usd_per_hour for rental in self.rentals()), 6)
+
+    def usd_spent(self, now: float) -> float:
+        """Since the fleet last came up."""
+        since = self.fleet().started_at
+        ended = [rental for rental in self.ended_rentals.all() if (rental.ended_at or now) >= since]
+        return round(sum(rental.usd_spent(now) for rental in ended + self.rentals()), 6)
+
+    def remove_host(self, name: str) -> None:
+        """Only once nothing can be running there: its identities become free to move."""
+        with self.transaction():
+            for node in self.nodes_on(name):
+                self.nodes.set(node.name, placement=None)
+            self.observations.delete(name)
+            self.hosts.delete(name)
+
+    def add_identity(self, identity: Identity) -> Node:
+        with self.transaction():
+            # A key file without a record is skipped too: after a lost ledger it is the only copy.
+            on_disk = [path.stem for path in self.paths.identity("any").parent.glob("*.key")]
+            name = unused_name("node", on_disk + [node.name for node in self.nodes.all()])
+            write_atomically(self.paths.identity(name), identity.file_bytes)
+            self.nodes.put(node := Node(name=name, peer_id=identity.peer_id))
+        return node
+
+    def identity(self, node: Node) -> Identity:
+        path = self.paths.identity(node.name)
+        try:
+            return Identity.parse(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise FleetError(f"the identity {path} cannot be read: {error}; restore it from a backup") from error
+
+    def saved_step(self, run_id: str) -> int | None:
+        folders = checkpoint.newest_first(self.paths.checkpoints(run_id))
+        return int(folders[0].name.removeprefix(checkpoint.PREFIX)) if folders else None
+
+    def whole_checkpoint(self, run_id: str) -> Path | None:
+        try:
+            return checkpoint.newest_whole(self.paths.checkpoints(run_id))
+        except checkpoint.DamagedCheckpoint as error:
+            raise FleetError(f"{error}; restore it, or start again with --fresh") from error

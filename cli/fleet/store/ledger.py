@@ -1,0 +1,96 @@
+"""The SQLite ledger: JSON records by fleet, kind and name. A write is on disk before it returns."""
+
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from filelock import FileLock
+
+from fleet.errors import FleetError
+from fleet_node.contract.value import Value
+
+VERSION = 1
+_SCHEMA = f"""
+    PRAGMA journal_mode = WAL;
+    CREATE TABLE IF NOT EXISTS records (
+        kind TEXT NOT NULL, fleet TEXT NOT NULL, name TEXT NOT NULL, json TEXT NOT NULL, UNIQUE (kind, fleet, name)
+    );
+    PRAGMA user_version = {VERSION};
+"""
+Record = TypeVar("Record", bound=Value)
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "ledger.db"
+        self._lock = threading.RLock()
+        self._db = sqlite3.connect(self._path, timeout=60, isolation_level=None, check_same_thread=False)
+        [(version,)] = self.execute("PRAGMA user_version")
+        if version > VERSION:
+            raise FleetError(f"{self._path} was written by a newer fleet (format {version}); upgrade fleet")
+        if version == 0:
+            with FileLock(folder / "ledger.lock"):  # switching to WAL does not wait for other connections
+                self._db.executescript(_SCHEMA)
+        self.execute("PRAGMA synchronous = FULL")
+
+    def execute(self, sql: str, *parameters: str) -> list[Any]:
+        with self._lock:
+            try:
+                return self._db.execute(sql, parameters).fetchall()
+            except sqlite3.Error as error:
+                raise FleetError(f"the ledger {self._path} cannot be used: {error}") from error
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """May be nested. Never call the network inside one."""
+        with self._lock:
+            if self._db.in_transaction:
+                yield
+                return
+            self.execute("BEGIN IMMEDIATE")
+            try:
+                yield
+                self.execute("COMMIT")
+            finally:
+                self._db.rollback()
+
+    def fleet_names(self) -> list[str]:
+        return [name for (name,) in self.execute("SELECT fleet FROM records WHERE kind = 'fleet' ORDER BY fleet")]
+
+
+class Table(Generic[Record]):
+    """One fleet's records of one kind, in the order in which they were first stored."""
+
+    def __init__(self, ledger: Ledger, fleet: str, kind: str, record: type[Record], key: str = "name") -> None:
+        self._ledger, self._scope, self._record, self._key = ledger, (kind, fleet), record, key
+
+    def all(self) -> list[Record]:
+        rows = self._ledger.execute("SELECT json FROM records WHERE kind = ? AND fleet = ? ORDER BY rowid", *self._scope)
+        return [self._record.model_validate_json(json) for (json,) in rows]
+
+    def get(self, name: str) -> Record | None:
+        sql = "SELECT json FROM records WHERE kind = ? AND fleet = ? AND name = ?"
+        rows = self._ledger.execute(sql, *self._scope, name)
+        return self._record.model_validate_json(rows[0][0]) if rows else None
+
+    def put(self, record: Record) -> None:
+        sql = (
+            "INSERT INTO records VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (kind, fleet, name) DO UPDATE SET json = excluded.json"
+        )
+        self._ledger.execute(sql, *self._scope, getattr(record, self._key), record.model_dump_json())
+
+    def update(self, name: str, change: Callable[[Record], Record]) -> None:
+        """Change the record as it is now, if it still exists."""
+        with self._ledger.transaction():
+            if record := self.get(name):
+                self.put(change(record))
+
+    def set(self, name: str, /, **fields: Any) -> None:
+        self.update(name, lambda record: record.but(**fields))
+
+    def delete(self, name: str) -> None:
+        self._ledger.execute("DELETE FROM records WHERE kind = ? AND fleet = ? AND name = ?", *self._scope, name)

@@ -1,0 +1,45 @@
+"""Where things are kept: by XDG, or all under FLEET_HOME. Nothing that matters is in a cache folder."""
+
+import os
+import re
+from pathlib import Path
+
+import platformdirs
+
+from fleet.errors import BadInput
+
+
+def _private(folder: Path) -> Path:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def _home() -> Path | None:
+    return Path(home).expanduser().absolute() if (home := os.environ.get("FLEET_HOME")) else None
+
+
+def state_folder() -> Path:
+    return _private(_home() or platformdirs.user_state_path("fleet"))
+
+
+def data_folder() -> Path:
+    return _private(_home() or platformdirs.user_data_path("fleet"))
+
+
+class FleetPaths:
+    def __init__(self, name: str) -> None:
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,62}", name):
+            raise BadInput(f"--name {name!r}: use up to 63 lower-case letters, digits, - and _")
+        self.name = name
+        self._state, self._data = state_folder(), data_folder()
+        self.host_keys = self._state / "host-keys"
+        self.local_host = self._data / "host"
+
+    def runtime_file(self, suffix: str) -> Path:
+        return _private(self._state / "run") / f"{self.name}.{suffix}"
+
+    def identity(self, node: str) -> Path:
+        return _private(self._data / "fleets" / self.name / "identities") / f"{node}.key"
+
+    def checkpoints(self, run_id: str) -> Path:
+        return self._data / "fleets" / self.name / "runs" / run_id
