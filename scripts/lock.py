@@ -11,6 +11,8 @@ EXTRAS = PYPROJECT["project"]["optional-dependencies"]
 # Both need a C compiler, which hosts then do without: pycosat to build, triton to launch any kernel.
 # No task calls pycosat, and torch and trl use their plain kernels where triton is absent.
 LEFT_OUT = ["--no-emit-package", "pycosat", "--no-emit-package", "triton"]
+# With this one, bitsandbytes fetches unpinned code from the Hub when it is imported.
+LEFT_OUT += ["--no-emit-package", "kernels"]
 
 
 def compile_lock(out: Path, requirements: list[str], *options: str) -> None:

@@ -1,11 +1,12 @@
 """The frozen values that the controller's parts hand each other. Those down to `Observation` are also stored."""
 
+from pathlib import Path
 from typing import Literal
 
 from fleet.settings import Address, Settings
 from fleet_node.contract.footprint import Shape
 from fleet_node.contract.spec import NodeSpec, Run, Weights
-from fleet_node.contract.status import NodeStatus
+from fleet_node.contract.status import Health, NodeStatus
 from fleet_node.contract.value import Value
 
 RuntimeName = Literal["process", "docker"]
@@ -30,8 +31,8 @@ class Fleet(Value):
     started_at: float = 0.0
     rented_gpus: int = 0
     confirmed_usd_per_hour: float = 0.0
-    notice: str | None = None
-    """The last thing that the watcher did by itself and that the user should know."""
+    notices: tuple[str, ...] = ()
+    """What fleet has done or found by itself since the last `up`, and the user should know."""
     provider_problem: str | None = None
 
 
@@ -89,15 +90,22 @@ class Host(Value):
     name: str
     provider: str
     address: Address | None = None
+    ssh_key: Path | None = None
     rental: Rental | None = None
     share: Share | None = None
     """None on a rental, whose every card is used."""
+    agreed_changes: tuple[str, ...] = ()
+    """The changes to an owned host's system that the plan listed. No others are made."""
     state: Literal["pending", "ready", "failed"] = "pending"
     has_trained: bool = False
     problem: str | None = None
     leaving: bool = False
     save_until: float | None = None
     """While it is leaving: when to stop trying to save its checkpoints. None is never."""
+
+    @property
+    def gpus(self) -> int:
+        return self.rental.offer.gpus if self.rental else len(self.share.cards if self.share else ())
 
 
 class Card(Value):
@@ -157,6 +165,10 @@ class Observation(Value):
         status = self.nodes.get(node.name)
         return status if status and status.generation == node.generation else None
 
+    def health(self, node: Node) -> Health | None:
+        status = self.of(node)
+        return status.health(self.host_clock) if status and self.host_clock else None
+
 
 class Listing(Value):
     """A rental as its provider shows it."""
@@ -181,7 +193,7 @@ class Facts(Value):
     has_apt: bool
     has_python: bool
     in_container: bool
-    docker: Literal["missing", "stopped", "denied", "direct", "sudo"]
+    docker: Literal["missing", "stopped", "denied", "rootless", "direct", "sudo"]
     containers: int
     has_toolkit: bool
     cores: int

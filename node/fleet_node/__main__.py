@@ -1,10 +1,11 @@
-"""`python -m fleet_node` runs the node whose folder is the working directory, until SIGTERM."""
+"""`python -m fleet_node FOLDER` runs the node that lives in FOLDER, until SIGTERM."""
 
 import logging
 import os
 import signal
 import sys
 import threading
+import warnings
 from pathlib import Path
 
 from filelock import FileLock
@@ -23,20 +24,25 @@ def main() -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
+    warnings.filterwarnings("ignore", message=".*torch.jit.script")  # hivemind's, on import
 
     stopping = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
     supervisor = os.getppid()
+
+    def on_signal(*_: object) -> None:
+        if reporter.status.loaded_at is None:  # there is nothing to save, and a download could take minutes
+            os._exit(0)
+        stopping.set()
 
     def should_stop() -> bool:
         # Without its supervisor nothing could stop this node, and its identity would never be free to move.
         return stopping.is_set() or os.getppid() != supervisor
 
-    folder = Path.cwd()
+    folder = Path(sys.argv[1])
     with FileLock(folder / "node.lock"):
         spec = NodeSpec.model_validate_json((folder / files.SPEC).read_bytes())
         reporter = Reporter(folder, spec)
+        signal.signal(signal.SIGTERM, on_signal)
         try:
             from fleet_node.loop import run  # torch takes seconds to load, and the status should say so
 

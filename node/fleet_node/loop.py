@@ -29,7 +29,7 @@ from fleet_node.train.grpo import Group, Learner
 from fleet_node.train.policy import Interrupted, Policy, Rollout, Tokens
 
 log = logging.getLogger(__name__)
-EXAM_PROBLEMS = 64
+EXAM_PROBLEMS = 128
 CHECKPOINT_SECONDS = 30.0
 
 
@@ -110,13 +110,15 @@ class Node:
         return group if group.has_signal else "no-signal"
 
     def sit_exam(self) -> float:
-        """The share of the held-out problems that greedy decoding gets right."""
-        at_once = self.size.groups * self.training.num_generations
-        marks: list[float] = []
-        for start in range(0, len(self.exam), at_once):
-            problems, prompts = zip(*self.exam[start : start + at_once], strict=True)
-            answers = self.policy.complete(prompts, self.training.max_completion_length, None)
-            marks += [self.task.score(p, [answer.text])[0] for p, answer in zip(problems, answers, strict=True)]
+        """The share of held-out problems that the policy gets right, sampling as in training but from a fixed seed."""
+        training, marks = self.training, []
+        at_once = self.size.groups * training.num_generations
+        with torch.random.fork_rng([0] if self.size.device == "cuda" else []):
+            torch.manual_seed(0)
+            for start in range(0, len(self.exam), at_once):
+                problems, prompts = zip(*self.exam[start : start + at_once], strict=True)
+                answers = self.policy.complete(prompts, training.max_completion_length, training.temperature)
+                marks += [self.task.score(p, [answer.text])[0] for p, answer in zip(problems, answers, strict=True)]
         return statistics.fmean(marks)
 
     def save(self) -> None:

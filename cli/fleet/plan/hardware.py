@@ -10,7 +10,7 @@ from fleet.settings import Settings
 
 # Newest first: (lock, oldest driver, oldest compute capability). Any driver of a CUDA major version runs its builds.
 _BUILDS = (("cu13", 580, 7.5), ("cu128", 525, 7.0))
-CPU_BUILD = "cu13"
+ALL_BUILDS = [lock for lock, _, _ in _BUILDS]
 PACKAGES_MIB = 10 * 1024
 _FIRST_DRIVER_OF_CUDA = {12: 525, 13: 580}
 _CAPABILITY_BY_NAME = (
@@ -29,9 +29,10 @@ def driver_of_cuda(major: int) -> int:
     return _FIRST_DRIVER_OF_CUDA.get(min(major, max(_FIRST_DRIVER_OF_CUDA)), 0)
 
 
-def torch_build(driver_major: int | None, cards: Sequence[Card]) -> str | None:
+def torch_builds(driver_major: int | None, cards: Sequence[Card]) -> list[str]:
+    """Those that can run all these cards, best first."""
     oldest = min((card.capability or 0 for card in cards), default=0)
-    return next((lock for lock, driver, least in _BUILDS if (driver_major or 0) >= driver and oldest >= least), None)
+    return [lock for lock, driver, least in _BUILDS if (driver_major or 0) >= driver and oldest >= least]
 
 
 def card_fault(card: Card, driver_major: int | None) -> str | None:
@@ -71,6 +72,8 @@ def _docker_obstacle(facts: Facts, on_gpu: bool) -> str | None:
     needs_toolkit = on_gpu and not facts.has_toolkit
     if facts.docker == "denied":
         return "this user may not use Docker; add it to the docker group"
+    if facts.docker == "rootless":
+        return "its Docker is rootless, so containers cannot share the host's loopback"
     if (facts.docker == "missing" or needs_toolkit) and not (facts.can_be_root and facts.has_apt):
         return "installing Docker or the NVIDIA toolkit needs apt, and root or passwordless sudo; install them yourself"
     if facts.docker == "stopped" and not facts.can_be_root:

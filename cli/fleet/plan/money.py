@@ -5,7 +5,6 @@ from typing import Literal
 
 from fleet import units
 from fleet.model import Fleet, Listing, Rental
-from fleet_node.contract.status import NodeStatus
 
 GRACE_SECONDS = 300
 """How long after its create a rental may be missing from the provider's list and still turn up."""
@@ -48,8 +47,3 @@ def limit_reached(fleet: Fleet, rentals: Sequence[Rental], usd_spent: float, now
     if (budget := fleet.settings.budget) is not None and usd_spent >= budget:
         return f"its budget of {units.usd(budget)} (--budget)"
     return None
-
-
-def latest_update(statuses: Sequence[NodeStatus]) -> int:
-    """A number that grows whenever any of a host's nodes changes its weights."""
-    return sum(status.progress.updates for status in statuses)

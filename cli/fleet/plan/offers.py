@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fleet.model import Card, Node, Offer, Slot
+from fleet import units
+from fleet.model import Card, Node, Offer
 from fleet.plan import hardware, sizing
-from fleet.plan.placing import DoesNotFit, Job
+from fleet.plan.placing import Assignment, DoesNotFit, Job, cards_in_use
 
 _DRIVER_RESERVE_MIB = 600  # an idle card shows about this much less free than its total
 _RAM_MIB_A_NODE = 3 * 1024
@@ -23,18 +24,28 @@ class Market:
     misfit: str | None
     """Why the model does not fit the largest card that was too small."""
 
+    def why_not(self, gpus: int) -> str:
+        found = sum(offer.gpus for offer in self.usable)
+        reasons = [f"{units.count(number, 'offer')} {reason}" for reason, number in self.screened_out.most_common()]
+        passed_over = [f"passed over: {', '.join(reasons)}"] if reasons else []
+        summary = f"{units.count(gpus, 'GPU')} must be rented, and the market has {found} that can run this"
+        return "; ".join(filter(None, [summary, *passed_over, self.misfit]))
+
 
 def expected_cards(offer: Offer) -> list[Card]:
     capability = hardware.capability_by_name(offer.gpu_model)
     free = offer.vram_mib - _DRIVER_RESERVE_MIB
     return [
-        Card(uuid=str(i), index=i, model=offer.gpu_model, total_mib=offer.vram_mib, free_mib=free, capability=capability)
+        Card(
+            uuid=str(i), index=i, model=offer.gpu_model, total_mib=offer.vram_mib, free_mib=free, capability=capability
+        )
         for i in range(offer.gpus)
     ]
 
 
-def expected_slots(offer: Offer, job: Job) -> list[Slot]:
-    return job.slots(expected_cards(offer), 0, offer.ram_mib)
+def expected_nodes(offer: Offer, job: Job, here: Sequence[Node], idle: Sequence[Node]) -> list[Assignment]:
+    slots = job.slots(list(cards_in_use(here).values()) or expected_cards(offer), 0, offer.ram_mib)
+    return job.assign(slots, here, idle, model_disk_mib(offer.disk_gb))
 
 
 def model_disk_mib(disk_gb: int) -> int:
@@ -59,10 +70,10 @@ def screen(offers: Sequence[Offer], job: Job, waiting: Sequence[Node]) -> Market
 
 
 def _sized(offer: Offer, job: Job, waiting: Sequence[Node]) -> Offer | str:
-    slots = expected_slots(offer, job)
+    slots = job.slots(expected_cards(offer), 0, offer.ram_mib)
     if not hardware.is_asked_for(offer.gpu_model, offer.vram_mib, job.settings):
         return "ruled out by --gpu or --min-vram"
-    if not hardware.torch_build(hardware.driver_of_cuda(offer.cuda_major), expected_cards(offer)):
+    if not hardware.torch_builds(hardware.driver_of_cuda(offer.cuda_major), expected_cards(offer)):
         return "with a card or driver too old for torch"
     if offer.ram_mib < _RAM_MIB_A_NODE * len(slots):
         return "with too little RAM"

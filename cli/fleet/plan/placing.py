@@ -86,7 +86,9 @@ class Job:
                 return Assignment(slot, run.task, run.weights.name, record.shape, training, size, node, record)
         return None
 
-    def assign(self, slots: Sequence[Slot], here: Sequence[Node], idle: Sequence[Node], disk_mib: int) -> list[Assignment]:
+    def assign(
+        self, slots: Sequence[Slot], here: Sequence[Node], idle: Sequence[Node], disk_mib: int
+    ) -> list[Assignment]:
         """Nodes keep their card. A free slot takes the largest waiting run that fits, or else starts a new run."""
         staying: dict[int, Assignment] = {}
         spare = []
@@ -114,7 +116,7 @@ class Job:
     def usable_cards(self, facts: Facts, here: Sequence[Node]) -> tuple[list[Card], list[str]]:
         """The cards that can take a node, and why each of the others cannot."""
         # Memory that this fleet's own nodes hold counts as free, or every `up` would shrink them.
-        before = {p.slot.card.uuid: p.slot.card for node in here if (p := node.placement) and p.slot.card}
+        before = cards_in_use(here)
         usable, faults = [], []
         for card in (before.get(card.uuid, card) for card in facts.cards):
             if fault := self._card_fault(card, facts):
@@ -138,6 +140,10 @@ class Job:
         """A host whose GPUs fail is a bad host, not a CPU host, unless the user has asked for the CPU."""
         has_gpus = bool(facts.cards or facts.gpu_error)
         return not has_gpus or (self.settings.device == "cpu" and not (self.settings.gpus and facts.cards))
+
+
+def cards_in_use(nodes: Sequence[Node]) -> dict[str, Card]:
+    return {p.slot.card.uuid: p.slot.card for node in nodes if (p := node.placement) and p.slot.card}
 
 
 def _is_at(node: Node, slot: Slot) -> bool:

@@ -106,7 +106,9 @@ def _listing(session: _Session) -> Listing:
         fleet_id=tags.get(_FLEET_TAG),
         intent=tags.get(_INTENT_TAG),
         address=address,
-        progress="ready without SSH; is an SSH key set on the account?" if without_ssh else (session.progress or "")[:200],
+        progress="ready without SSH; is an SSH key set on the account?"
+        if without_ssh
+        else (session.progress or "")[:200],
         charged_usd=None if session.charge_amount is None else session.charge_amount * _MICRO,
     )
 

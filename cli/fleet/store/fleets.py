@@ -53,6 +53,20 @@ class Store:
     def nodes_on(self, host: str) -> list[Node]:
         return [node for node in self.nodes.all() if node.placement and node.placement.host == host]
 
+    def idle_nodes(self) -> list[Node]:
+        return [node for node in self.nodes.all() if not node.placement]
+
+    def seen_on(self, host: str) -> Observation:
+        return self.observations.get(host) or Observation(name=host, at=0)
+
+    def record(self, observation: Observation) -> None:
+        with self.transaction():
+            if self.hosts.get(observation.name):
+                self.observations.put(observation)
+
+    def add_notice(self, text: str) -> None:
+        self.fleets.update(self.name, lambda fleet: fleet.but(notices=(*fleet.notices[-19:], text)))
+
     def rentals(self) -> list[Rental]:
         return [host.rental for host in self.hosts.all() if host.rental]
 
@@ -64,6 +78,12 @@ class Store:
         since = self.fleet().started_at
         ended = [rental for rental in self.ended_rentals.all() if (rental.ended_at or now) >= since]
         return round(sum(rental.usd_spent(now) for rental in ended + self.rentals()), 6)
+
+    def end_rental(self, name: str, now: float) -> None:
+        with self.transaction():
+            if (host := self.hosts.get(name)) and host.rental:
+                self.ended_rentals.put(host.rental.but(ended_at=now))
+            self.remove_host(name)
 
     def remove_host(self, name: str) -> None:
         """Only once nothing can be running there: its identities become free to move."""

@@ -68,7 +68,9 @@ class Table(Generic[Record]):
         self._ledger, self._scope, self._record, self._key = ledger, (kind, fleet), record, key
 
     def all(self) -> list[Record]:
-        rows = self._ledger.execute("SELECT json FROM records WHERE kind = ? AND fleet = ? ORDER BY rowid", *self._scope)
+        rows = self._ledger.execute(
+            "SELECT json FROM records WHERE kind = ? AND fleet = ? ORDER BY rowid", *self._scope
+        )
         return [self._record.model_validate_json(json) for (json,) in rows]
 
     def get(self, name: str) -> Record | None:
@@ -78,8 +80,7 @@ class Table(Generic[Record]):
 
     def put(self, record: Record) -> None:
         sql = (
-            "INSERT INTO records VALUES (?, ?, ?, ?) "
-            "ON CONFLICT (kind, fleet, name) DO UPDATE SET json = excluded.json"
+            "INSERT INTO records VALUES (?, ?, ?, ?) ON CONFLICT (kind, fleet, name) DO UPDATE SET json = excluded.json"
         )
         self._ledger.execute(sql, *self._scope, getattr(record, self._key), record.model_dump_json())
 

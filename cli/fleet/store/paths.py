@@ -41,5 +41,8 @@ class FleetPaths:
     def identity(self, node: str) -> Path:
         return _private(self._data / "fleets" / self.name / "identities") / f"{node}.key"
 
+    def last_log(self, node: str) -> Path:
+        return _private(self._data / "fleets" / self.name / "logs") / f"{node}.log"
+
     def checkpoints(self, run_id: str) -> Path:
         return self._data / "fleets" / self.name / "runs" / run_id

@@ -70,6 +70,7 @@ class Policy:
             dtype=self.dtype,
             device_map=size.device,
             use_safetensors=True,
+            use_kernels=False,  # or it would fetch code that no lock pins
             trust_remote_code=False,
         )
         declared = base.generation_config.eos_token_id
@@ -107,11 +108,10 @@ class Policy:
         tokens = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids
         return Rollout(tuple(tokens + self.end_tokens[:1] * finished), text, finished)
 
-    def complete(self, prompts: Sequence[Tokens], max_tokens: int, temperature: float | None) -> list[Rollout]:
-        """One rollout for each prompt; greedy without a temperature."""
+    def complete(self, prompts: Sequence[Tokens], max_tokens: int, temperature: float) -> list[Rollout]:
+        """One rollout for each prompt."""
         rows = [torch.tensor(prompt, device=self.device) for prompt in prompts]
         input_ids = pad(rows, self.end_tokens[0], "left")
-        sampling = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {}
         self.model.eval()
         with torch.no_grad(), self.autocast():
             output = self.model.generate(
@@ -119,7 +119,9 @@ class Policy:
                 attention_mask=pad([torch.ones_like(row) for row in rows], 0, "left"),
                 max_new_tokens=max_tokens,
                 stopping_criteria=[lambda *_, **__: self._should_stop()],
-                **sampling,
+                do_sample=True,
+                temperature=temperature,
+                top_k=0,
             )
         self.check_stop()
         return [self._rollout(row) for row in output[:, input_ids.shape[1] :].tolist()]

@@ -1,0 +1,78 @@
+"""The commands that only look: `status`, `list`, `logs` and `doctor`."""
+
+from typing import Annotated
+
+import typer
+
+from fleet.commands.options import DEFAULT_NAME, Json, Name, option
+
+
+def status(name: Name = DEFAULT_NAME, json: Json = False) -> None:
+    """Show what each node is learning and what the fleet costs."""
+    from fleet.ops import status as operation
+    from fleet.store.fleets import Store
+    from fleet.views import status as view
+    from fleet.views.terminal import print_json
+
+    report = operation.status(Store(name))
+    print_json(report) if json else view.show(report)
+
+
+def list_fleets(name: Annotated[str | None, option("Only this fleet.", "TEXT")] = None, json: Json = False) -> None:
+    """List every fleet that this machine knows."""
+    from fleet.ops.status import summarise
+    from fleet.store.fleets import Store, every_store
+    from fleet.views.status import show_list
+    from fleet.views.terminal import print_json
+
+    fleets = [summarise(store) for store in ([Store(name)] if name else every_store())]
+    print_json(fleets) if json else show_list(fleets)
+
+
+def logs(
+    nodes: Annotated[
+        list[str] | None, typer.Argument(help="Nodes or hosts; all by default.", show_default=False)
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new lines.")] = False,
+    lines: Annotated[int, typer.Option("--lines", "-n", min=0, max=100_000, help="Lines from each node.")] = 40,
+    name: Name = DEFAULT_NAME,
+    json: Json = False,
+) -> None:
+    """Print the nodes' logs. With --follow, --json gives one object a line."""
+    from fleet.ops import logs as operation
+    from fleet.store.fleets import Store
+    from fleet.views import terminal
+
+    store, rows, has_failed = Store(name), [], False
+    for line in operation.read_logs(store, operation.choose_nodes(store, nodes or []), lines, follow):
+        row = {"node": line.node, "text": line.text}
+        if line.is_error:
+            has_failed = True
+            terminal.say(f"error: {line.node}: {line.text}", "red", terminal.err)
+        elif not json:
+            print(terminal.printable(f"{line.node} | {line.text}"), flush=True)
+        elif follow:
+            terminal.print_json(row, indent=None)
+        else:
+            rows.append(row)
+    if json and not follow:
+        terminal.print_json(rows)
+    raise typer.Exit(int(has_failed))
+
+
+def doctor(
+    host: Annotated[list[str] | None, option("Examine this host instead. Repeatable.", "USER@ADDR:PORT")] = None,
+    ssh_key: Annotated[str | None, option("The private key for --host.", "FILE")] = None,
+    name: Name = DEFAULT_NAME,
+    json: Json = False,
+) -> None:
+    """Examine the fleet's hosts, or this machine, and say what would keep them from training."""
+    from fleet import config
+    from fleet.ops import doctor as operation
+    from fleet.store.fleets import Store
+    from fleet.views import doctor as view
+    from fleet.views.terminal import print_json
+
+    hosts = operation.doctor(Store(name), config.from_flags({"host": host or None, "ssh_key": ssh_key}))
+    print_json({"hosts": hosts}) if json else view.show(hosts)
+    raise typer.Exit(0 if all(one.examined for one in hosts) else 1)

@@ -1,0 +1,59 @@
+# What a host has, as `name=value` lines, then nvidia-smi's table. It changes nothing. Needs $root and $is_local.
+set +e
+PATH=$PATH:/usr/sbin:/sbin:/snap/bin:/usr/lib/wsl/lib
+has() { command -v "$1" >/dev/null 2>&1; }
+say() { printf '%s=%s\n' "$1" "$2"; }
+say_if() { name=$1; shift; if "$@" >/dev/null 2>&1; then say "$name" true; else say "$name" false; fi; }
+within() { if has timeout; then timeout "$@"; else shift; "$@"; fi; }
+is_root_or_can_be() { [ "$(id -u)" = 0 ] || { [ "$is_local" = no ] && sudo -n true; }; }
+in_container() { [ -e /.dockerenv ] || [ -e /run/.containerenv ] || grep -qE 'docker|kubepods' /proc/1/cgroup; }
+has_python() { [ "$is_local" = yes ] || python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 8))'; }
+has_nvidia_card() { cat /sys/bus/pci/devices/*/modalias | grep -q '^pci:v000010DE.*bc03'; }
+
+say root "$root"
+say system "$(uname -sm)"
+say uid "$(id -u)"
+say gid "$(id -g)"
+say_if can_be_root is_root_or_can_be
+say_if has_apt has apt-get
+say_if has_python has_python
+say_if in_container in_container
+say_if has_toolkit has nvidia-container-runtime-hook
+
+docker=missing ids=
+if [ "$is_local" = no ] && has docker; then
+    if ids=$(within 15 docker ps -q 2>&1); then
+        docker=direct
+        within 15 docker info -f '{{.SecurityOptions}}' 2>/dev/null | grep -q rootless && docker=rootless
+    else
+        case $ids in *ermission\ denied*) docker=denied ;; *) docker=stopped ;; esac
+        ids=$(within 15 sudo -n docker ps -q 2>/dev/null) && docker=sudo
+    fi
+fi
+say docker "$docker"
+say containers "$(printf %s "$ids" | grep -c '^[0-9a-f]*$')"
+
+say cores "$(env -u OMP_NUM_THREADS nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)"
+say cpu_quota "$(cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us /sys/fs/cgroup/cpu/cpu.cfs_period_us 2>/dev/null | tr '\n' ' ')"
+say ram_bytes "$(sysctl -n hw.memsize 2>/dev/null || echo $(($(getconf _PHYS_PAGES) * $(getconf PAGE_SIZE))))"
+say ram_limit "$(cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2>/dev/null | head -n 1)"
+folder=$root
+while [ ! -d "$folder" ]; do folder=$(dirname "$folder"); done
+say disk "$(df -Pk "$folder" | tail -n 1)"
+
+for path in "$root"/code/* "$root"/models/* "$root"/fleets/*/* "$root"/envs/*/installed/* /opt/fleet/envs/*/installed/*; do
+    # An environment is no use once an upgrade of the system has removed its Python.
+    case $path in */installed/*) [ -x "${path%/installed/*}/bin/python" ] || continue ;; esac
+    [ -e "$path" ] && say present "$path"
+done
+
+if has nvidia-smi; then
+    echo nvidia-smi:
+    # It can hang unkillably, so the probe waits on the pipe and not on the process.
+    sh -c 'nvidia-smi --format=csv \
+        --query-gpu=index,uuid,name,memory.total,memory.free,compute_cap,driver_version,mig.mode.current \
+        </dev/null 2>&1 &' 2>/dev/null | within 20 cat
+elif ! in_container 2>/dev/null && has_nvidia_card 2>/dev/null; then
+    printf 'nvidia-smi:\nit is not installed, though the machine has an NVIDIA card; install the driver\n'
+fi
+exit 0

@@ -1,0 +1,144 @@
+"""The link to a host over one SSH connection. It needs no SFTP."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Iterator
+
+import fabric
+import paramiko
+from paramiko.auth_strategy import AuthSource, AuthStrategy, InMemoryPrivateKey
+
+from fleet.config import environment_without_secrets
+from fleet.errors import HostError, LoginRefused, Unreachable
+from fleet.hosts.link import CHUNK_BYTES, Link, Pipe, Shell
+from fleet.hosts.local import Child
+from fleet.hosts.ssh_target import Target
+
+logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks from its own thread
+_FAILURES = (paramiko.SSHException, OSError, EOFError)
+
+
+class _Keys(AuthStrategy):
+    def __init__(self, target: Target, agent: paramiko.Agent) -> None:
+        super().__init__(paramiko.SSHConfig())
+        self._target, self._agent = target, agent
+
+    def get_sources(self) -> Iterator[AuthSource]:
+        for key in self._target.login_keys(self._agent):
+            yield InMemoryPrivateKey(self._target.option("user"), key)
+
+
+def has_login_key(target: Target) -> bool:
+    with contextlib.closing(paramiko.Agent()) as agent:
+        return next(target.login_keys(agent), None) is not None
+
+
+class SshLink(Link):
+    root = '"$HOME"/.fleet'
+
+    def __init__(self, target: Target, seconds: float) -> None:
+        self.target = target
+        self._seconds = seconds
+        self._handlers: dict[int, Callable[[Pipe], None]] = {}
+        self._requesting = threading.Lock()
+        proxy = target.proxy_command()
+        self._proxy = Child(proxy, environment_without_secrets()) if proxy else None
+        self._connection = fabric.Connection(
+            target.option("hostname"),
+            user=target.option("user"),
+            port=target.port,
+            config=fabric.Config(lazy=True),
+            connect_timeout=seconds,
+        )
+        try:
+            self._transport = self._log_in()
+        except BaseException:
+            self.close()
+            raise
+        target.remember(self._transport.get_remote_server_key())
+        self._transport.set_keepalive(15)
+
+    def _log_in(self) -> paramiko.Transport:
+        known, how_to_accept = self.target.host_keys()
+        for key in known:
+            self._connection.client.get_host_keys().add(self.target.known_as, key.get_name(), key)
+        try:
+            with contextlib.closing(paramiko.Agent()) as agent:
+                self._connection.connect_kwargs = {
+                    "auth_strategy": _Keys(self.target, agent),
+                    "sock": self._proxy and self._proxy.socket,
+                    "banner_timeout": self._seconds,
+                    "auth_timeout": 30,
+                }
+                self._connection.open()
+        except paramiko.BadHostKeyException as error:
+            raise LoginRefused(f"its host key has changed; if the machine was rebuilt, {how_to_accept}") from error
+        except paramiko.AuthenticationException as error:
+            tried = ", ".join(map(str, self.target.key_files())) or "no key file was found"
+            remedy = "add the public key to the provider's account" if self.target.rental else "use ssh-copy-id"
+            raise LoginRefused(
+                f"it refused the SSH key for {self.target.option('user')} ({tried}); {remedy}, name another key "
+                "with --ssh-key, or load one that has a passphrase with ssh-add"
+            ) from error
+        except _FAILURES as error:
+            cause = self._cause(error)
+            raise Unreachable(f"cannot reach {self.target.known_as}: {cause}; check its address and sshd") from error
+        transport: paramiko.Transport = self._connection.transport
+        return transport
+
+    def _cause(self, error: BaseException) -> str:
+        if self._proxy:
+            self._proxy.stop()
+            if said := self._proxy.ending()[1].decode(errors="replace").strip():
+                return f"its proxy said: {said[-300:]}"
+        if isinstance(error, paramiko.ssh_exception.NoValidConnectionsError):
+            error = next(iter(error.errors.values()))
+        return getattr(error, "strerror", None) or str(error) or "the connection was closed"
+
+    def _shell(self) -> Shell:
+        try:
+            channel = self._transport.open_session(timeout=self._seconds)
+            # paramiko waits for ever for the reply to this request.
+            watchdog = threading.Timer(self._seconds, self.close)
+            watchdog.daemon = True
+            watchdog.start()
+            try:
+                channel.exec_command("sh")
+            finally:
+                watchdog.cancel()
+        except _FAILURES as error:
+            raise Unreachable(f"the connection was lost: {error}") from error
+
+        def ending() -> tuple[int, bytes]:
+            channel.status_event.wait(self._seconds)
+            complaint = b""
+            while channel.recv_stderr_ready():
+                complaint = (complaint + channel.recv_stderr(CHUNK_BYTES))[-CHUNK_BYTES:]
+            return channel.exit_status, complaint
+
+        return Shell(channel, ending)
+
+    def dial(self, port: int) -> Pipe:
+        try:
+            return self._transport.open_channel("direct-tcpip", ("127.0.0.1", port), ("", 0), timeout=self._seconds)
+        except _FAILURES as error:
+            raise Unreachable(f"cannot reach its port {port}: {error}") from error
+
+    def listen(self, handler: Callable[[Pipe], None]) -> int:
+        try:
+            with self._requesting:
+                port = self._transport.request_port_forward("127.0.0.1", 0, self._on_forwarded)
+        except _FAILURES as error:
+            raise HostError("its sshd refuses port forwarding (AllowTcpForwarding)") from error
+        self._handlers[port] = handler
+        return port
+
+    def _on_forwarded(self, channel: paramiko.Channel, origin: tuple[str, int], server: tuple[str, int]) -> None:
+        handler = self._handlers.get(server[1], lambda pipe: pipe.close())
+        threading.Thread(target=handler, args=(channel,), daemon=True).start()
+
+    def close(self) -> None:
+        self._connection.client.close()
+        if self._proxy:
+            self._proxy.stop()

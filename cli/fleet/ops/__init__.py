@@ -1,0 +1,1 @@
+"""The sequences behind the commands."""

@@ -1,0 +1,126 @@
+"""Takes one host from wanted to training: address, login, probe, packages, nodes, first iteration."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+
+from fleet import units
+from fleet.errors import Cancelled, FleetError, HostError, LoginRefused, Unreachable
+from fleet.model import Host, Node, Observation
+from fleet.ops.machine import Machine
+from fleet.ops.placement import Placer, recent_log
+from fleet.ops.prepare import prepare
+from fleet.ops.rentals import POLL_SECONDS, Rentals
+from fleet.plan.hosting import plan_host
+from fleet.plan.placing import Job
+from fleet.store.fleets import Store
+
+BOOT_SECONDS = 15 * 60
+KEY_SECONDS = 30
+"""A marketplace may start sshd a little before it has installed the account's key."""
+SILENT_SECONDS = 120
+FIRST_ITERATION_SECONDS = 60 * 60
+_RECONNECTS = 2
+_CRASHES = 3
+
+
+class BringUp:
+    def __init__(self, store: Store, rentals: Rentals, name: str, say: Callable[[str], None]) -> None:
+        self._store, self._rentals, self._name, self._say = store, rentals, name, say
+        self._cancelled = threading.Event()
+        self._machine: Machine | None = None
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+        if self._machine:
+            self._machine.link.close()
+
+    def run(self) -> None:
+        for reconnects_left in reversed(range(_RECONNECTS + 1)):
+            with self._log_in() as self._machine:
+                try:
+                    self._pause(0)
+                    return self._start(self._machine)
+                except Unreachable:
+                    self._pause(0)
+                    if not reconnects_left:
+                        raise
+        return None
+
+    def _start(self, machine: Machine) -> None:
+        self._say("probing")
+        fleet = self._store.fleet()
+        plan = plan_host(machine.host, machine.facts, Job(fleet.settings, fleet.base), machine.nodes())
+        plan.assign(machine.nodes(), [])  # a model that does not fit should fail before the packages are paid for
+        environment = prepare(machine, plan, self._say, self._cancelled)
+        Placer(machine, plan, environment, self._say).place()
+        self._await_first_iterations(machine)
+
+    def _pause(self, seconds: float) -> None:
+        if self._cancelled.wait(seconds):
+            raise Cancelled
+
+    def _host(self) -> Host:
+        if host := self._store.hosts.get(self._name):
+            return host
+        raise Cancelled
+
+    def _log_in(self) -> Machine:
+        """An owned host, or one that has trained, gets one try. A fresh rental is waited for."""
+        began, refused_at = time.monotonic(), None
+        while (host := self._host()).rental and not host.has_trained:
+            waiting_for = self._rentals.why_unsure(host.name) or host.rental.progress or "the provider"
+            try:
+                if host.address:
+                    return Machine(self._store, host)
+            except LoginRefused:
+                refused_at = refused_at or time.monotonic()
+                if time.monotonic() - refused_at > KEY_SECONDS:
+                    raise
+                waiting_for = "the SSH key to be accepted"
+            except Unreachable as error:
+                waiting_for = f"SSH ({error})"
+            if time.monotonic() - began > BOOT_SECONDS:
+                raise HostError(f"it was not ready within {units.duration(BOOT_SECONDS)}: {waiting_for}")
+            self._say(f"waiting: {waiting_for}")
+            self._pause(POLL_SECONDS / 2)
+            with contextlib.suppress(FleetError):
+                self._rentals.refresh()
+        return Machine(self._store, host)
+
+    def _await_first_iterations(self, machine: Machine) -> None:
+        began = time.monotonic()
+        heard = {node.name: began for node in machine.nodes()}
+        first_starts: dict[str, int] = {}
+        while True:
+            seen, now = machine.observe(), time.monotonic()
+            waiting = [node for node in machine.nodes() if seen.health(node) not in ("training", "no-signal")]
+            if not waiting:
+                return
+            for node in waiting:
+                if (status := seen.of(node)) and seen.health(node) != "down":
+                    heard[node.name] = now
+                    restarts = status.starts - first_starts.setdefault(node.name, status.starts)
+                    if status.error and restarts:  # one failure may be a download that was cut short
+                        raise HostError(f"{node.name} failed: {status.error}")
+                    if restarts >= _CRASHES:
+                        raise _failure(machine, node, "keeps being killed, perhaps for lack of RAM")
+                if now - heard[node.name] > SILENT_SECONDS:
+                    raise _failure(machine, node, "does not start")
+                if now - began > FIRST_ITERATION_SECONDS:
+                    raise _failure(machine, node, f"finished no iteration in {units.duration(now - began)}")
+            self._say(_doing(waiting[0], seen))
+            self._pause(0.5)
+
+
+def _doing(node: Node, seen: Observation) -> str:
+    status = seen.of(node)
+    if status and status.error:
+        return f"{node.name} failed and tries once more: {status.error}"
+    return f"{node.name} is " + ("on its first iteration" if status and status.loaded_at else "loading its model")
+
+
+def _failure(machine: Machine, node: Node, what: str) -> HostError:
+    ending = recent_log(machine, node, 3).decode(errors="replace").strip()[-600:]
+    return HostError(f"{node.name} {what}; its log ends: {ending}")

@@ -1,0 +1,86 @@
+"""`fleet down`: store that the hosts are no longer wanted, then converge."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fleet.errors import BadInput, FleetError
+from fleet.model import Host
+from fleet.ops import watcher
+from fleet.ops.converge import Converge, locked
+from fleet.ops.parallel import Report
+from fleet.settings import Settings, unknown
+from fleet.store.fleets import Store
+
+
+@dataclass(frozen=True)
+class Departure:
+    left: list[str]
+    remaining: list[Host]
+    """Hosts that should have left and have not, each with its problem."""
+    notices: list[str]
+
+
+def chosen_hosts(store: Store, names: Sequence[str]) -> list[Host]:
+    store.fleet()
+    hosts = {host.name: host for host in store.hosts.all()}
+    for name in names:
+        if name not in hosts:
+            raise BadInput(f"--host {name!r} is not in this fleet; {unknown(name, hosts) if hosts else 'it is down'}")
+    return [hosts[name] for name in dict.fromkeys(names or hosts)]
+
+
+def down(store: Store, names: Sequence[str], discard: bool, forget: bool, report: Report) -> Departure:
+    """Without names, the whole fleet."""
+    old_notices = store.fleet().notices
+    dismissed = _dismiss(store, names, discard)  # before the lock, so that an `up` in progress gives way
+    with locked(store, report):
+        dismissed |= _dismiss(store, names, discard)
+        converge = Converge(store, report)
+        converge.run()
+        if forget:
+            for host in store.hosts.all():
+                is_unlisted = converge.rentals.absences.get(host.name) in ("other-account", "untagged-twin")
+                if host.name in dismissed and (is_unlisted or not host.rental):
+                    store.end_rental(host.name, time.time())
+                    store.add_notice(f"{host.name} was forgotten without being seen to stop")
+        remaining = [host for host in store.hosts.all() if host.leaving]
+        if store.rentals() and not watcher.find(store):
+            with contextlib.suppress(FleetError):
+                watcher.revive(store)
+        elif not store.hosts.all():
+            watcher.await_end(store)
+    notices = [notice for notice in store.fleet().notices if notice not in old_notices]
+    return Departure(sorted(dismissed - {host.name for host in remaining}), remaining, notices)
+
+
+def _dismiss(store: Store, names: Sequence[str], discard: bool) -> set[str]:
+    with store.transaction():
+        fleet, hosts = store.fleet(), store.hosts.all()
+        chosen = [host for host in hosts if not names or host.name in names]
+        if all(host.leaving or host in chosen for host in hosts):
+            store.fleets.put(fleet.but(active=False))
+        else:
+            settings = _without(fleet.settings, [host for host in chosen if not host.leaving])
+            gone = sum(host.gpus for host in chosen if host.rental and not host.leaving)
+            store.fleets.put(fleet.but(settings=settings, rented_gpus=max(0, fleet.rented_gpus - gone)))
+        for host in chosen:
+            store.hosts.set(host.name, leaving=True, save_until=0.0 if discard else host.save_until)
+    return {host.name for host in chosen}
+
+
+def _without(settings: Settings, hosts: Sequence[Host]) -> Settings:
+    """So that a later `up` does not bring these hosts back."""
+    names = {host.name for host in hosts}
+    kept = tuple(name for name in settings.host if name not in names)
+    dropped = {"local"} & names | (set() if kept else {"ssh"})
+    cpu_nodes = sum(host.share.cpu_nodes for host in hosts if host.share)
+    if settings.gpus is None and any(host.rental for host in hosts):  # a market without --gpus means one rental
+        dropped |= set(settings.markets)
+    return settings.but(
+        host=kept,
+        provider=tuple(name for name in settings.provider if name not in dropped),
+        gpus=settings.gpus and max(0, settings.gpus - sum(host.gpus for host in hosts)),
+        nodes=settings.nodes and max(0, settings.nodes - cpu_nodes),
+    )

@@ -1,0 +1,84 @@
+"""An open connection to one of a fleet's hosts."""
+
+import contextlib
+import time
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from fleet.errors import Unreachable
+from fleet.hosts import probe
+from fleet.hosts.link import Link
+from fleet.hosts.local import LocalLink
+from fleet.hosts.runtime import Runtime
+from fleet.hosts.supervisor import SupervisorRuntime
+from fleet.model import Facts, Host, Node, Observation, RuntimeName
+from fleet.store.fleets import Store
+
+if TYPE_CHECKING:
+    import docker
+
+CONNECT_SECONDS = 20.0
+
+
+def _connect(store: Store, host: Host, seconds: float) -> Link:
+    if host.provider == "local":
+        return LocalLink(store.paths.local_host)
+    if host.address is None:
+        raise Unreachable("it has no address yet")
+    # paramiko and docker each take longer to import than most commands take to run.
+    from fleet.hosts.ssh import SshLink
+    from fleet.hosts.ssh_target import Target
+
+    rental = host.rental.intent if host.rental else None
+    return SshLink(Target.resolve(host.address, host.ssh_key, store.paths.host_keys, rental), seconds)
+
+
+class Machine:
+    def __init__(self, store: Store, host: Host, seconds: float = CONNECT_SECONDS) -> None:
+        self.store, self.host, self._seconds = store, host, seconds
+        self._open = contextlib.ExitStack()
+        self.link = self._open.enter_context(_connect(store, host, seconds))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    @cached_property
+    def facts(self) -> Facts:
+        return probe.read_facts(self.link, is_local=self.host.provider == "local")
+
+    def forget_facts(self) -> None:
+        vars(self).pop("facts", None)
+
+    @cached_property
+    def engine(self) -> "docker.APIClient":
+        from fleet.hosts.engine import remote_engine
+
+        return self._open.enter_context(remote_engine(self.link, sudo=self.facts.docker == "sudo"))
+
+    def runtime(self, name: RuntimeName) -> Runtime:
+        if name == "process":
+            return SupervisorRuntime(self.link)
+        from fleet.hosts.containers import ContainerRuntime
+
+        return ContainerRuntime(self.link, self.engine, self.facts)
+
+    @cached_property
+    def fleet_folder(self) -> str:
+        return f"fleets/{self.store.fleet().id}"
+
+    def folder(self, node: Node) -> str:
+        """Each placement has its own, so nothing of an older one can be taken for the present one's."""
+        return f"{self.fleet_folder}/{node.name}.{node.generation}"
+
+    def nodes(self) -> list[Node]:
+        return self.store.nodes_on(self.host.name)
+
+    def observe(self) -> Observation:
+        folders = {node.name: self.folder(node) for node in self.nodes()}
+        clock, statuses = probe.read_statuses(self.link, folders, self._seconds)
+        observation = Observation(name=self.host.name, at=time.time(), host_clock=clock, nodes=statuses)
+        self.store.record(observation)
+        return observation

@@ -1,0 +1,44 @@
+"""Work on many hosts at once. The threads are daemons, so that Ctrl-C never waits for a host."""
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from fleet.errors import FleetError, Unreachable
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+Report = Callable[[str, str], None]
+"""Takes a host's name and what is happening to it now."""
+
+
+def in_background(work: Callable[[], Result]) -> Future[Result]:
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def on_each(items: Iterable[Item], work: Callable[[Item], Result], seconds: float) -> list[Result | FleetError]:
+    """Each item's result or error, in order, within one deadline for all."""
+    deadline = time.monotonic() + seconds
+    futures = [in_background(functools.partial(work, item)) for item in items]
+    outcomes: list[Result | FleetError] = []
+    for future in futures:
+        try:
+            outcomes.append(future.result(max(0, deadline - time.monotonic())))
+        except TimeoutError:
+            outcomes.append(Unreachable(f"it did not answer within {seconds:.0f} s"))
+        except FleetError as error:
+            outcomes.append(error)
+    return outcomes

@@ -1,0 +1,222 @@
+"""Works out what an `up` would do. It looks at hosts and markets, and changes neither."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fleet import config, units
+from fleet.errors import BadInput, FleetError, HostError
+from fleet.model import Base, Facts, Fleet, Host, Node, Offer
+from fleet.ops import models
+from fleet.ops.machine import Machine
+from fleet.ops.parallel import Report, on_each
+from fleet.ops.rentals import Rentals
+from fleet.plan import money, offers
+from fleet.plan.hosting import plan_host
+from fleet.plan.placing import Assignment, DoesNotFit, Job, share_out
+from fleet.settings import Address, Settings
+from fleet.store.fleets import Store, unused_name
+
+_PROBE_SECONDS = 120
+
+
+@dataclass
+class Proposal:
+    fleet: Fleet
+    fresh: bool
+    before: list[Host]
+    hosts: list[Host] = field(default_factory=list)
+    """Owned hosts, and the rentals that stay."""
+    rent: list[Offer] = field(default_factory=list)
+    nodes: list[tuple[str, Assignment]] = field(default_factory=list)
+    changes: dict[str, list[str]] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def leave(self) -> list[Host]:
+        staying = {host.name for host in self.hosts}
+        return [host for host in self.before if host.name not in staying]
+
+    @property
+    def usd_per_hour(self) -> float:
+        kept = [host.rental.offer for host in self.hosts if host.rental]
+        return round(sum(offer.usd_per_hour for offer in kept + self.rent), 6)
+
+    @property
+    def needs_consent(self) -> bool:
+        return bool(self.rent or self.changes or any(host.rental for host in self.leave))
+
+
+def owned_hosts(settings: Settings) -> list[Host]:
+    here = [Host(name="local", provider="local")] if settings.uses_local else []
+    key = settings.ssh_key
+    return here + [Host(name=name, provider="ssh", address=Address.parse(name), ssh_key=key) for name in settings.host]
+
+
+def examine(store: Store, hosts: Sequence[Host]) -> list[Facts | FleetError]:
+    def facts(host: Host) -> Facts:
+        with Machine(store, host) as machine:
+            return machine.facts
+
+    return on_each(hosts, facts, _PROBE_SECONDS)
+
+
+def retire_runs(node: Node) -> Node:
+    return node.but(runs=tuple(record.but(retired=True) for record in node.runs))
+
+
+class Proposer:
+    def __init__(self, store: Store, options: config.Options, report: Report) -> None:
+        self._store, self._report, self._rentals = store, report, Rentals(store)
+        fresh = config.is_on(options, "fresh")
+        stored = store.find() or Fleet(name=store.name, id="")
+        self._settings = settings = config.apply(options, stored.settings)
+        self._check_settings()
+        self._job = Job(settings, self._base(stored, fresh))
+        self._check_ledger()
+        self._nodes = [retire_runs(node) if fresh else node for node in store.nodes.all()]
+        started_at = stored.started_at if stored.active else time.time()
+        fleet = stored.but(settings=settings, base=self._job.base, started_at=started_at)
+        self._proposal = Proposal(fleet, fresh, store.hosts.all())
+
+    def propose(self) -> Proposal:
+        proposal = self._proposal
+        facts = self._share_owned_hosts()
+        wanted = self._choose_rentals()
+        self._assign_nodes(facts)
+        if not proposal.nodes and (proposal.problems or not proposal.before):
+            causes = [f"{name}: {problem}" for name, problem in proposal.problems.items()]
+            raise FleetError("\n".join(causes)) if causes else BadInput("these options leave no node to start")
+        proposal.fleet = proposal.fleet.but(rented_gpus=wanted, confirmed_usd_per_hour=proposal.usd_per_hour)
+        self._check_limits()
+        return proposal
+
+    def _check_settings(self) -> None:
+        settings = self._settings
+        if "ssh" in settings.provider and not settings.host:
+            raise BadInput("--provider ssh needs a host: add --host user@address:port")
+        if settings.ssh_key and not settings.ssh_key.is_file():
+            raise BadInput(f"--ssh-key {settings.ssh_key}: there is no such file")
+        if settings.runtime == "docker" and not settings.host:
+            raise BadInput("--runtime docker is for hosts given by --host; local nodes and rentals run as processes")
+        for market in settings.markets:
+            self._rentals.provider(market)
+
+    def _base(self, stored: Fleet, fresh: bool) -> Base | None:
+        name = self._settings.model
+        if name and stored.base and stored.base.weights.name == name and not (fresh or models.is_folder(name)):
+            return stored.base
+        return models.resolve(name) if name else None
+
+    def _check_ledger(self) -> None:
+        """A new watcher gets this command's API keys, so they must be able to release what is rented."""
+        if self._store.rentals():
+            self._rentals.refresh()
+        for name, absence in self._rentals.absences.items():
+            if absence == "other-account":
+                raise BadInput(f"{name}: {self._rentals.why_unsure(name)}")
+
+    def _nodes_on(self, host: str) -> list[Node]:
+        return [node for node in self._nodes if node.placement and node.placement.host == host]
+
+    def _share_owned_hosts(self) -> dict[str, Facts]:
+        proposal, job, settings = self._proposal, self._job, self._settings
+        hosts = owned_hosts(settings)
+        for host in hosts:
+            self._report(host.name, "probing")
+        facts, cards, cpu_hosts = {}, {}, []
+        for host, found in zip(hosts, examine(self._store, hosts), strict=True):
+            if isinstance(found, FleetError):
+                self._set_aside(host, str(found))
+                continue
+            facts[host.name] = found
+            usable, faults = job.usable_cards(found, self._nodes_on(host.name))
+            if job.trains_without_cards(found):
+                cpu_hosts.append(host.name)
+            elif usable:
+                cards[host.name] = usable
+                proposal.notes += [f"{host.name}: {fault}" for fault in faults]
+            else:
+                self._set_aside(host, f"{found.gpu_error or '; '.join(faults)}; --device cpu trains without a GPU")
+        if settings.gpus and not (cards or settings.markets or settings.device == "cpu" or proposal.problems):
+            raise BadInput(f"--gpus {settings.gpus}: no GPU was found; use --nodes for CPU nodes, or name a --provider")
+        if settings.nodes and not cpu_hosts:
+            proposal.notes.append("--nodes applies to hosts without GPUs, and there are none; see --nodes-per-gpu")
+        # What a host that does not answer was running still counts, so nothing is rented or started in its place.
+        held_gpus = sum(host.gpus for host in proposal.hosts)
+        held_nodes = sum(host.share.cpu_nodes for host in proposal.hosts if host.share)
+        gpus, nodes = settings.gpus and max(0, settings.gpus - held_gpus), settings.nodes
+        shares = share_out(cards, cpu_hosts, gpus, nodes and max(0, nodes - held_nodes))
+        proposal.hosts += [host.but(share=shares[host.name]) for host in hosts if host.name in shares]
+        return facts
+
+    def _set_aside(self, host: Host, problem: str) -> None:
+        """Whatever runs there is left alone."""
+        proposal = self._proposal
+        stored = next((old for old in proposal.before if old.name == host.name and self._nodes_on(old.name)), None)
+        others = [other for other in proposal.hosts if other.name != host.name]
+        proposal.hosts = [*others, host.but(share=stored and stored.share, state="failed", problem=problem)]
+        proposal.problems[host.name] = problem
+
+    def _choose_rentals(self) -> int:
+        """Returns how many cards are wanted from the markets."""
+        proposal, settings = self._proposal, self._settings
+        owned = sum(host.gpus for host in proposal.hosts)
+        wanted = 1 if settings.gpus is None else max(0, settings.gpus - owned)
+        if not settings.markets:
+            if settings.gpus and wanted and settings.device != "cpu" and not proposal.problems:
+                proposal.problems["--gpus"] = f"the hosts have only {units.count(owned, 'usable GPU')}"
+            return 0
+        kept = [host for host in proposal.before if host.provider in settings.markets and not host.leaving]
+        for host in sorted(kept, key=lambda host: -host.rental.offer.usd_per_hour if host.rental else 0):
+            if sum(other.gpus for other in kept) - host.gpus >= wanted:
+                kept.remove(host)
+        proposal.hosts += [host.but(ssh_key=settings.ssh_key, state="pending", problem=None) for host in kept]
+        if (short := wanted - sum(host.gpus for host in kept)) > 0:
+            market = self._rentals.market(self._job, self._idle_nodes())
+            if (chosen := offers.cheapest(market.usable, short)) is None:
+                raise FleetError(market.why_not(short))
+            proposal.rent = chosen
+        return wanted
+
+    def _idle_nodes(self) -> list[Node]:
+        staying = {host.name for host in self._proposal.hosts}
+        return [node for node in self._nodes if not node.placement or node.placement.host not in staying]
+
+    def _assign_nodes(self, facts: dict[str, Facts]) -> None:
+        proposal, idle = self._proposal, self._idle_nodes()
+
+        def add(name: str, assignments: list[Assignment]) -> None:
+            proposal.nodes += [(name, assignment) for assignment in assignments]
+            idle[:] = [node for node in idle if all(node is not assignment.node for assignment in assignments)]
+
+        for host in [host for host in proposal.hosts if host.state != "failed"]:
+            here = self._nodes_on(host.name)
+            try:
+                if host.rental:
+                    add(host.name, offers.expected_nodes(host.rental.offer, self._job, here, idle))
+                    continue
+                plan = plan_host(host, facts[host.name], self._job, here)
+                add(host.name, plan.assign(here, idle))
+            except HostError as error:
+                if host.rental and isinstance(error, DoesNotFit):
+                    raise FleetError(f"{host.name}: {error}; or release it with `fleet down`") from error
+                self._set_aside(host, str(error))
+                continue
+            if plan.changes:
+                proposal.changes[host.name] = list(plan.changes.values())
+                proposal.hosts[proposal.hosts.index(host)] = host.but(agreed_changes=tuple(plan.changes))
+        names = [host.name for host in proposal.hosts]
+        for offer in proposal.rent:
+            names.append(unused_name(offer.provider, names))
+            add(names[-1], offers.expected_nodes(offer, self._job, [], idle))
+
+    def _check_limits(self) -> None:
+        proposal, now = self._proposal, time.time()
+        if (most := self._settings.max_price) is not None and proposal.usd_per_hour > most:
+            cost = units.usd(proposal.usd_per_hour)
+            raise FleetError(f"the cheapest plan costs {cost} an hour, above --max-price {units.usd(most)}")
+        spent = self._store.usd_spent(now) if proposal.fleet.active else 0
+        if reason := money.limit_reached(proposal.fleet, [h.rental for h in proposal.hosts if h.rental], spent, now):
+            raise BadInput(f"the fleet is already past {reason}, which counts from when it came up; raise it")

@@ -1,0 +1,180 @@
+"""What a fleet is doing and costing, from the watcher's observations or, where those are old, from the hosts."""
+
+import time
+from collections.abc import Sequence
+
+from fleet import units
+from fleet.errors import FleetError
+from fleet.model import Host, Node, Observation
+from fleet.ops import watcher
+from fleet.ops.parallel import on_each
+from fleet.plan import money
+from fleet.store.fleets import Store, every_store
+from fleet_node.contract.value import Value
+
+FRESH_SECONDS = 15.0
+_LOOK_SECONDS = 8.0
+
+
+class NodeReport(Value):
+    name: str
+    peer_id: str
+    state: str
+    task: str
+    model: str
+    gpu: str | None
+    run: str
+    saved_step: int | None
+    """The newest checkpoint on this machine."""
+    step: int | None = None
+    updates: int | None = None
+    reward: float | None = None
+    accuracy: float | None = None
+    first_accuracy: float | None = None
+    peers: int | None = None
+    groups_adopted: int | None = None
+    pid: int | None = None
+    error: str | None = None
+
+
+class HostReport(Value):
+    name: str
+    provider: str
+    state: str
+    rental_id: str | None
+    usd_per_hour: float
+    problem: str | None
+    nodes: list[NodeReport]
+
+
+class Summary(Value):
+    name: str
+    state: str
+    hosts: int
+    nodes: int
+    usd_per_hour: float
+    usd_spent: float
+
+
+class FleetReport(Value):
+    name: str
+    state: str
+    usd_per_hour: float
+    usd_spent: float
+    ends_at: float | None
+    metrics_url: str | None
+    watcher_pid: int | None
+    warnings: list[str]
+    hosts: list[HostReport]
+
+
+def summarise(store: Store) -> Summary:
+    hosts = store.hosts.all()
+    return Summary(
+        name=store.name,
+        state="up" if store.fleet().active else "leaving" if hosts else "down",
+        hosts=len(hosts),
+        nodes=sum(node.placement is not None for node in store.nodes.all()),
+        usd_per_hour=store.usd_per_hour(),
+        usd_spent=store.usd_spent(time.time()),
+    )
+
+
+def bills(but: str | None = None) -> list[str]:
+    billing = {store.name: store.usd_per_hour() for store in every_store() if store.name != but and store.rentals()}
+    return [
+        f"fleet {name} is billing {units.usd(price)} an hour; `fleet down --name {name}` ends that"
+        for name, price in billing.items()
+    ]
+
+
+def status(store: Store) -> FleetReport:
+    """The fleet now. A watcher that has died is started again."""
+    store.fleet()
+    warnings = []
+    if store.hosts.all() and not watcher.find(store):
+        try:
+            watcher.revive(store)
+            warnings.append("the watcher was not running, and has been started again")
+        except FleetError as error:
+            warnings.append(f"THE WATCHER IS NOT RUNNING, so no limit is enforced and nothing is saved: {error}")
+    placed = {node.placement.host for node in store.nodes.all() if node.placement}
+    since = time.time() - FRESH_SECONDS
+    _look(store, [host for host in store.hosts.all() if host.name in placed and store.seen_on(host.name).at < since])
+    return stored_status(store, [*warnings, *bills(but=store.name)])
+
+
+def _look(store: Store, hosts: Sequence[Host]) -> None:
+    def observe(host: Host) -> None:
+        from fleet.ops.machine import Machine
+
+        with Machine(store, host, _LOOK_SECONDS) as machine:
+            machine.observe()
+
+    for host, outcome in zip(hosts, on_each(hosts, observe, _LOOK_SECONDS + 1), strict=True):
+        if outcome:
+            store.record(Observation(name=host.name, at=time.time(), error=str(outcome)))
+
+
+def stored_status(store: Store, warnings: Sequence[str] = ()) -> FleetReport:
+    fleet, summary, running = store.fleet(), summarise(store), watcher.find(store)
+    provider_problem = [f"the provider cannot be asked: {fleet.provider_problem}"] if fleet.provider_problem else []
+    nodes: dict[str, list[Node]] = {}
+    for node in store.nodes.all():
+        if node.placement:
+            nodes.setdefault(node.placement.host, []).append(node)
+    return FleetReport(
+        **summary.model_dump(include={"name", "state", "usd_per_hour", "usd_spent"}),
+        ends_at=money.deadline(fleet, store.rentals()) if fleet.active else None,
+        metrics_url=f"http://127.0.0.1:{running.metrics_port}/metrics" if running else None,
+        watcher_pid=running.pid if running else None,
+        warnings=[*fleet.notices, *provider_problem, *warnings],
+        hosts=[_host_report(store, host, nodes.get(host.name, [])) for host in store.hosts.all()],
+    )
+
+
+def _host_report(store: Store, host: Host, nodes: Sequence[Node]) -> HostReport:
+    seen = store.seen_on(host.name)
+    state: str = "starting" if host.state == "pending" else host.state
+    if host.leaving:
+        state = "leaving"
+    elif host.rental and not host.rental.id:
+        state = "unknown"
+    elif seen.error and host.state == "ready":
+        state = "unreachable"
+    return HostReport(
+        name=host.name,
+        provider=host.provider,
+        state=state,
+        rental_id=host.rental.id if host.rental else None,
+        usd_per_hour=host.rental.offer.usd_per_hour if host.rental else 0.0,
+        problem=host.problem or (seen.error if state == "unreachable" else None),
+        nodes=[_node_report(store, host, node, seen) for node in nodes],
+    )
+
+
+def node_state(host: Host, node: Node, seen: Observation) -> str:
+    if seen.host_clock is None:
+        return "unknown"
+    return seen.health(node) or ("starting" if host.state == "pending" else "down")
+
+
+def _node_report(store: Store, host: Host, node: Node, seen: Observation) -> NodeReport:
+    assert node.placement
+    run, slot = node.placement.spec.run, node.placement.slot
+    report = NodeReport(
+        name=node.name,
+        peer_id=node.peer_id,
+        state=node_state(host, node, seen),
+        task=run.task,
+        model=run.weights.name,
+        gpu=slot.card.model if slot.on_gpu and slot.card else None,
+        run=run.id,
+        saved_step=store.saved_step(run.id),
+    )
+    if (status := seen.of(node)) is None:
+        return report
+    report = report.but(peers=status.peers, pid=status.pid, error=status.error)
+    if status.loaded_at is None and not status.progress.step:  # it has not read its checkpoint yet
+        return report
+    return report.but(**status.progress.model_dump(include=set(NodeReport.model_fields)))

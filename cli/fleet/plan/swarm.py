@@ -1,0 +1,24 @@
+"""Who calls whom. Every node passes on what it holds, so a few connections join them all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+HUBS = 2
+SIBLINGS = 2
+
+
+@dataclass(frozen=True, order=True)
+class Listener:
+    peer_id: str
+    host: str
+    port: int
+
+
+def whom_to_call(peer_id: str, host: str, listeners: Sequence[Listener]) -> list[Listener]:
+    """Two hubs, each on a host of its own, and two nodes of the same host, which need no bridge."""
+    first_on_host: dict[str, Listener] = {}
+    for listener in sorted(listeners):
+        first_on_host.setdefault(listener.host, listener)
+    hubs = list(first_on_host.values())[:HUBS]
+    siblings = [listener for listener in sorted(listeners) if listener.host == host][:SIBLINGS]
+    return [listener for listener in dict.fromkeys(hubs + siblings) if listener.peer_id != peer_id]

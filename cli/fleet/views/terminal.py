@@ -1,0 +1,43 @@
+"""Results go to standard output and everything else to standard error. Outside text stays text."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable
+
+from pydantic_core import to_jsonable_python
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PIPE_WIDTH = 200
+
+out = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+err = Console(highlight=False, stderr=True, width=None if sys.stderr.isatty() else _PIPE_WIDTH)
+
+
+def printable(value: object) -> str:
+    return _CONTROL.sub("\ufffd", str(value).replace("\r\n", "\n"))
+
+
+def text(value: object, style: str = "") -> Text:
+    return Text("-" if value is None else printable(value), style=style)
+
+
+def say(value: object, style: str = "", to: Console = out) -> None:
+    to.print(text(value, style), soft_wrap=True)
+
+
+def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
+    """A heading that begins with > is set to the right."""
+    grid = Table(box=None, pad_edge=False, header_style="bold", padding=(0, 1), collapse_padding=True)
+    for heading in headings:
+        grid.add_column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    return grid
+
+
+def print_json(value: object, indent: int | None = 2) -> None:
+    print(json.dumps(to_jsonable_python(value), indent=indent), flush=True)

@@ -1,0 +1,1 @@
+"""The watcher: one background process for each fleet."""
