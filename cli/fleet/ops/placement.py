@@ -43,10 +43,10 @@ def recent_log(machine: Machine, node: Node, lines: int) -> bytes:
 def evict(machine: Machine, node: Node, may_discard: bool = False) -> None:
     """Stop the node, bring its checkpoint and the end of its log home, and free its identity."""
     assert node.placement
-    try:
+    with contextlib.suppress(HostError, OSError):
         if log := recent_log(machine, node, _KEPT_LOG_LINES):
-            with contextlib.suppress(OSError):
-                write_atomically(machine.store.paths.last_log(node.name), log, durable=False)
+            write_atomically(machine.store.paths.last_log(node.name), log, durable=False)
+    try:
         machine.runtime(node.placement.runtime).stop(machine.folder(node))
     finally:
         try:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from fleet.errors import FleetError, Unreachable
+from fleet.errors import FleetError, HostError, Unreachable
 from fleet.model import Host
 from fleet.ops.machine import Machine
 from fleet.ops.placement import evict
@@ -20,7 +20,7 @@ def wind_down(store: Store, rentals: Rentals, host: Host, say: Callable[[str], N
         _empty(store, host, may_discard, say)
     except FleetError as error:
         if not host.rental:
-            remedy = "--forget if it is off for good" if isinstance(error, Unreachable) else "--discard"
+            remedy = "--forget if it is off for good" + ("" if isinstance(error, Unreachable) else ", or --discard")
             raise FleetError(f"its nodes were not stopped and saved: {error}; try again, or use {remedy}") from error
         # Nothing can be saved from a rental that does not answer, so only a limit's grace is waited out.
         is_lost = isinstance(error, Unreachable) and host.save_until is None
@@ -39,21 +39,23 @@ def wind_down(store: Store, rentals: Rentals, host: Host, say: Callable[[str], N
 
 
 def _empty(store: Store, host: Host, may_discard: bool, say: Callable[[str], None]) -> None:
-    for tries_left in reversed(range(_TRIES if host.rental else 1)):
+    """Raises Unreachable only if no login succeeded."""
+    failure: FleetError | None = None
+    for attempt in range(_TRIES if host.rental else 1):
         if not store.nodes_on(host.name):
             return
+        time.sleep(_PAUSE_SECONDS * bool(attempt))
         try:
-            with Machine(store, host) as machine:
-                failures = []
-                for node in machine.nodes():
-                    say(f"stopping and saving {node.name}")
-                    try:
-                        evict(machine, node, may_discard)
-                    except FleetError as error:  # the other nodes can still be saved
-                        failures.append(error)
-                if failures:
-                    raise failures[0]
-        except Unreachable:
-            if not tries_left:
-                raise
-            time.sleep(_PAUSE_SECONDS)
+            machine = Machine(store, host)
+        except Unreachable as error:
+            failure = failure or error
+            continue
+        with machine:
+            for node in machine.nodes():
+                say(f"stopping and saving {node.name}")
+                try:
+                    evict(machine, node, may_discard)
+                except FleetError as error:  # the other nodes can still be saved
+                    failure = HostError(str(error))
+    if failure and store.nodes_on(host.name):
+        raise failure

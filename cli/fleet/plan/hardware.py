@@ -85,7 +85,7 @@ def _docker_obstacle(facts: Facts, on_gpu: bool) -> str | None:
 
 
 def system_changes(facts: Facts, software: Software, has_packages: bool) -> dict[str, str]:
-    """What must be done as root, by the playbook's name for it. Raises if the host cannot be prepared."""
+    """What must be done as root, in order and by the name of its role. Raises if the host cannot be prepared."""
     changes = {}
     if software.runtime == "docker":
         if facts.docker in ("missing", "stopped"):
@@ -93,7 +93,7 @@ def system_changes(facts: Facts, software: Software, has_packages: bool) -> dict
         if software.on_gpu and not facts.has_toolkit:
             changes["nvidia_toolkit"] = "add NVIDIA's apt source, install its container toolkit and restart Docker"
         if changes:
-            changes["python"] = "install python3, python3-apt and ca-certificates where missing"
+            changes = {"python": "install python3, python3-apt and ca-certificates where missing"} | changes
     elif not has_packages:
         if facts.disk_free_mib < PACKAGES_MIB:
             free, needed = units.gib(facts.disk_free_mib), units.gib(PACKAGES_MIB)

@@ -16,6 +16,7 @@ _KEY = re.compile(r"octa_ak_[!-~]+")
 _WHERE_KEYS_ARE = "make one under Account > Credentials > API Keys"
 _MAX_REPLY_BYTES = 64 * 2**20
 _TRIES = 3
+_BACKOFF_SECONDS = 0.5
 TIMEOUT_SECONDS = 30.0
 
 
@@ -60,7 +61,7 @@ class OctaApi:
             except Refused:
                 raise
             except ProviderError:
-                time.sleep(attempt / 2)
+                time.sleep(attempt * _BACKOFF_SECONDS)
         return self.once(method, path)
 
     def once(self, method: str, path: str, body: Any = None) -> Any:

@@ -21,6 +21,6 @@
   ansible.builtin.command: docker info
   register: docker_info
   until: docker_info.rc == 0
-  retries: 30
+  retries: 60
   delay: 1
   changed_when: false

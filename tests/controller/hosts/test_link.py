@@ -1,0 +1,82 @@
+"""One contract for both links. The SSH host has a chatty login shell and no SFTP."""
+
+import hashlib
+import random
+import threading
+
+import pytest
+
+from fleet.errors import HostError, Unreachable
+from fleet.hosts.link import at
+from fleet.hosts.local import LocalLink
+from fleet.hosts.ssh import SshLink
+from fleet.hosts.ssh_target import Target
+from fleet.settings import Address
+from tests.rig import image
+from tests.rig.hosts import Rig
+from tests.rig.tools import until
+
+
+@pytest.fixture(scope="module")
+def chatty_host(ssh_key):
+    rig = Rig(image.engine(), ssh_key)
+    host = rig.start(files={"/root/.bashrc": "echo Welcome; printf 'uid=5'; echo noise >&2"})
+    host.run("rm /usr/lib/openssh/sftp-server")
+    yield host
+    rig.close()
+
+
+@pytest.fixture(params=["local", "ssh"])
+def link(request, tmp_path, ssh_key):
+    if request.param == "local":
+        opened = LocalLink(tmp_path / "a root's folder")
+    else:
+        address = Address.parse(request.getfixturevalue("chatty_host").address())
+        opened = SshLink(Target.resolve(address, ssh_key, tmp_path / "pins", None), 30)
+    with opened:
+        yield opened
+
+
+def test_only_the_scripts_output_comes_back(link):
+    assert link.run("echo one; echo two >&2") == "one\n"
+
+
+def test_a_failure_gives_its_cause(link):
+    with pytest.raises(HostError, match="the disk is full"):
+        link.run("echo the disk is full >&2; false; echo never")
+
+
+def test_output_and_time_are_bounded(link):
+    with pytest.raises(HostError, match="more than 4 MiB"):
+        link.run("yes")
+    with pytest.raises(Unreachable, match="in time"):
+        link.run("while :; do echo .; sleep 0.05; done", seconds=0.3)
+
+
+def test_files_arrive_as_they_are(link):
+    data, text = random.Random(0).randbytes(3 * 2**20), "'$(touch x)' %s \\n \"é\"\n"
+    link.put("whole", {"deep/data": data, "identity.key": b"secret"})
+    link.write("whole/a b", text.encode())
+    assert link.run(f"sha256sum <{at('whole/deep/data')}").split()[0] == hashlib.sha256(data).hexdigest()
+    assert link.run(f"cat {at('whole/a b')}") == text
+    assert link.run(f'stat -c %a {at("whole/identity.key")} "$root"').split() == ["600", "700"]
+
+
+def test_an_upload_that_breaks_off_leaves_no_folder(link, tmp_path):
+    with pytest.raises(FileNotFoundError):
+        link.put("broken", {"first": bytes(10240 * 32 - 512), "second": tmp_path / "missing"})
+    until(lambda: "draft" not in link.run('ls "$root"'), "the draft is removed")
+    assert "broken" not in link.run('ls "$root"')
+
+
+def test_a_port_opened_on_the_host_leads_back_here(link):
+    port = link.listen(lambda pipe: pipe.sendall(pipe.recv(4).upper()))
+    (pipe := link.dial(port)).sendall(b"ping")
+    assert pipe.recv(4) == b"PING"
+    pipe.close()
+
+
+def test_closing_interrupts_a_script(link):
+    with link.open("sleep 600") as command, pytest.raises(Unreachable):
+        threading.Thread(target=link.close).start()
+        command.finish()

@@ -1,0 +1,87 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fleet.model import Base
+from fleet.plan import sizing
+from fleet.plan.placing import DoesNotFit, Job, share_out
+from fleet.plan.swarm import Listener, whom_to_call
+from fleet.settings import Settings
+from fleet_node.contract.footprint import peak_mib
+from fleet_node.contract.spec import Lora, Weights
+from tests.builders import card, facts, node, slot
+
+JOB = Job(Settings(), None)
+DISK = 10**6
+SMALL, LARGE = "Qwen/Qwen2.5-0.5B-Instruct", "Qwen/Qwen2.5-7B-Instruct"
+
+
+@given(st.floats(4, 200), st.floats(0, 50), st.sampled_from([7.0, 7.5, 8.6, 12.0]))
+def test_a_node_fits_its_card_and_more_memory_never_gives_a_smaller_model(gib, more, capability):
+    one, other = (JOB.new_run(slot(size, capability), DISK) for size in (gib, gib + more))
+    assert peak_mib(one.shape, Lora(), one.training, one.size) <= one.slot.memory_mib
+    assert other.shape.parameters >= one.shape.parameters
+    assert one.size.precision == ("bf16" if capability >= 8 else "fp16")
+
+
+def test_defaults_on_a_cpu_and_on_a_gpu():
+    [on_cpu] = JOB.assign(JOB.slots([], 1, 8192), [], [], DISK)
+    assert (on_cpu.model, on_cpu.task) == ("HuggingFaceTB/SmolLM2-135M-Instruct", "reasoning-easy")
+    assert JOB.new_run(slot(), DISK).task == "reasoning"
+
+
+def test_size_comes_from_free_memory_less_the_reserve_shared_between_nodes():
+    job = Job(Settings(reserve_vram="2GB", nodes_per_gpu=2), None)
+    assert [one.memory_mib for one in job.slots([card(10, total_mib=24576)], 0, 65536)] == [4096, 4096]
+
+
+def test_a_model_that_does_not_fit_is_refused_with_one_that_would():
+    name = "Qwen/Qwen2.5-72B-Instruct"
+    job = Job(Settings(), Base(weights=Weights(name=name, revision="r"), shape=sizing.GPU_LADDER[name]))
+    with pytest.raises(DoesNotFit, match=r"72B-Instruct needs .* has 23.5 GiB; Qwen/Qwen2.5-\d+B-Instruct would fit"):
+        job.new_run(slot(), DISK)
+
+
+def test_a_run_keeps_its_model_on_a_larger_card_and_waits_when_the_card_is_too_small():
+    small, large = node("node-1", SMALL), node("node-2", LARGE)
+    [moved] = JOB.assign([slot(80)], [], [small], DISK)
+    assert (moved.node, moved.model) == (small, SMALL)
+    [other] = JOB.assign([slot(8)], [], [large], DISK)
+    assert other.node is None and other.resumes is None
+    assert [one.node for one in JOB.assign([slot(24), slot(8)], [], [small, large], DISK)] == [large, small]
+
+
+def test_memory_that_the_fleets_own_node_holds_counts_as_free():
+    usable, _ = JOB.usable_cards(facts(cards=[card(1)]), [node(host="box")])
+    assert usable == [card()]
+
+
+@pytest.mark.parametrize(
+    ("changes", "fault"),
+    [
+        ({"cards": [card(mig=True)]}, "MIG"),
+        ({"cards": [card(free_mib=None)]}, "does not report its memory"),
+        ({"cards": [card(capability=6.1)]}, "compute capability 6.1"),
+        ({"cards": [card(0.6)]}, "free some memory"),
+        ({"driver_major": 470}, "never changes a driver"),
+    ],
+)
+def test_an_unusable_card_is_a_fault_and_not_a_cpu_host(changes, fault):
+    usable, [found] = JOB.usable_cards(facts(**changes), [])
+    assert not usable and fault in found and not JOB.trains_without_cards(facts(**changes))
+
+
+def test_cards_go_by_the_order_of_hosts_and_cpu_nodes_are_dealt_round():
+    shares = share_out({"a": [card()], "b": [card(index=1), card(index=2)], "c": [card()]}, ["x", "y"], 2, 3)
+    summary = {host: share.cards or share.cpu_nodes for host, share in shares.items()}
+    assert summary == {"a": ("GPU-0",), "b": ("GPU-1",), "x": 2, "y": 1}
+
+
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=30))
+def test_a_few_calls_join_every_node(hosts):
+    listeners = [Listener(f"peer-{index}", f"host-{host}", 1) for index, host in enumerate(hosts)]
+    calls = [{one, *whom_to_call(one.peer_id, one.host, listeners)} for one in listeners]
+    joined = {listeners[0]}
+    for _ in listeners:
+        joined = joined.union(*(group for group in calls if group & joined))
+    assert joined == set(listeners) and max(map(len, calls)) <= 5

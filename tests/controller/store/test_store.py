@@ -1,0 +1,55 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from fleet.errors import BadInput, FleetError
+from fleet.store import paths
+from fleet.store.fleets import Store
+from tests import builders
+
+
+def test_a_failed_transaction_leaves_nothing():
+    store = Store("default")
+    with pytest.raises(KeyboardInterrupt), store.transaction():
+        store.create()
+        raise KeyboardInterrupt
+    assert Store("default").find() is None
+
+
+def test_writers_on_separate_connections_lose_no_update():
+    def count_up(_):
+        (store := Store("default")).create()
+        for _ in range(10):
+            store.fleets.update("default", lambda fleet: fleet.but(rented_gpus=fleet.rented_gpus + 1))
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(count_up, range(4)))
+    assert Store("default").fleet().rented_gpus == 40
+
+
+def test_a_newer_ledger_is_refused():
+    Store("default").create()
+    sqlite3.connect(paths.state_folder() / "ledger.db").execute("PRAGMA user_version = 2").connection.close()
+    with pytest.raises(FleetError, match="newer fleet"):
+        Store("default")
+
+
+def test_a_key_that_outlived_its_ledger_is_not_overwritten():
+    store = Store("default")
+    store.paths.identity("node-1").write_bytes(b"the only copy")
+    node = store.add_identity(builders.IDENTITIES[0])
+    assert node.name == "node-2" and store.paths.identity("node-2").stat().st_mode & 0o777 == 0o600
+
+
+def test_state_follows_xdg(tmp_path, monkeypatch):
+    monkeypatch.delenv("FLEET_HOME")
+    for kind in ("state", "data"):
+        monkeypatch.setenv(f"XDG_{kind.upper()}_HOME", str(tmp_path / kind))
+    assert Store("default").paths.identity("node-1").is_relative_to(tmp_path / "data/fleet")
+    assert (tmp_path / "state/fleet/ledger.db").exists()
+
+
+def test_a_name_cannot_leave_the_folder():
+    with pytest.raises(BadInput):
+        Store("../other")

@@ -1,0 +1,74 @@
+"""fleet as users get it: installed away from the checkout, and without torch."""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import uv
+
+from tests.journeys.checks import assert_learning_is_home
+from tests.rig.octa import Octa, machine
+from tests.rig.user import User
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """The working tree as a commit, so that changes not yet committed are tested too."""
+    copy = tmp_path / "repository"
+    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT).splitlines():
+        if (CHECKOUT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, copy / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Copy"]):
+        run("git", *author, *command, cwd=copy)
+    return copy
+
+
+@pytest.fixture
+def install(tmp_path, repository):
+    users = []
+
+    def install(requirement):
+        folder, tool = tmp_path / "installed here", uv.find_uv_bin()
+        run(tool, "venv", "--quiet", "--python", sys.executable, folder, cwd=tmp_path)
+        run(tool, "pip", "install", "--quiet", "--python", folder, requirement, cwd=tmp_path)
+        shutil.rmtree(repository)
+        assert not list(folder.glob("lib/*/site-packages/torch"))
+        users.append(User(tmp_path, folder / "bin/fleet"))
+        return users[0]
+
+    yield install
+    for user in users:
+        user.clean_up()
+
+
+def test_the_wheel_rents_prepares_trains_and_releases(tmp_path, repository, install, rig, tiny):
+    run(uv.find_uv_bin(), "build", "--quiet", "--out-dir", tmp_path / "dist", cwd=repository)
+    user = install(*(tmp_path / "dist").glob("*.whl"))
+    with contextlib.closing(Octa([machine("AAAA-AAAA-1", 0.1)], rig)) as market:
+        user.has_key(rig.key)
+        user.has_account(market)
+        user.run("up", "--provider", "octa", "--yes", *tiny)
+        nodes = user.until_nodes(lambda node: node["updates"], "has learned")
+        user.run("down")
+        assert market.orders and not market.sessions
+    assert_learning_is_home(user, nodes)
+
+
+def test_a_git_url_trains_on_this_machine(repository, install, tiny):
+    user = install(f"git+{repository.as_uri()}")
+    (user.state / "host/envs").unlink()  # it makes its own, as on a new machine
+    user.run("up", *tiny)
+    nodes = user.until_nodes(lambda node: node["updates"], "has learned")
+    user.run("down")
+    assert_learning_is_home(user, nodes)

@@ -1,0 +1,128 @@
+import itertools
+
+import pytest
+import torch
+
+from fleet_node import loop
+from fleet_node.contract import checkpoint
+from fleet_node.reporter import Reporter
+from fleet_node.swarm.messages import SharedGroup, SharedRollout
+from fleet_node.swarm.pool import Pool
+from fleet_node.train.policy import Interrupted
+from tests import builders
+
+
+@pytest.fixture
+def start(tiny_model, tmp_path):
+    def start(**changes):
+        torch.manual_seed(1)
+        pool = Pool(builders.IDENTITIES[0], "arithmetic")
+        return loop.Node(tmp_path, builders.spec(tiny_model, **changes), pool, lambda: False)
+
+    return start
+
+
+def hand_over(node, problem, *texts):
+    peer = Pool(builders.IDENTITIES[1], "arithmetic")
+    rollouts = [SharedRollout(text=text, finished=True) for text in texts]
+    peer.publish(SharedGroup(task="arithmetic", problem_id=problem.id, rollouts=rollouts))
+    node.pool.members = frozenset({peer.peer_id})
+    node.pool.receive(peer.peer_id, peer.message_for(node.pool.peer_id))
+
+
+def test_a_restored_node_takes_the_very_steps_that_it_would_have_taken(start):
+    original = start()
+    while original.progress.updates < 2:
+        original.iterate()
+    original.save()
+    restored = start()
+    assert restored.progress == original.progress
+
+    for node in (original, restored):
+        torch.manual_seed(2)
+        while node.progress.updates < 4:
+            node.iterate()
+    assert restored.progress == original.progress
+    for name, parameter in original.learner.parameters.items():
+        assert torch.equal(parameter, restored.learner.parameters[name])
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_never_to_a_new_start(start, tmp_path):
+    node = start()
+    for _ in range(2):
+        node.iterate()
+        node.save()
+    newest, older = checkpoint.newest_first(tmp_path / "checkpoints")
+    (newest / checkpoint.ADAPTER).write_bytes(b"torn")
+    assert start().progress.step == 1
+
+    (older / checkpoint.MANIFEST).unlink()
+    with pytest.raises(checkpoint.DamagedCheckpoint):
+        start()
+
+
+def test_another_runs_checkpoint_is_refused(start):
+    (node := start()).iterate()
+    node.save()
+    with pytest.raises(checkpoint.DamagedCheckpoint, match="belongs to run"):
+        start(run_id="other")
+
+
+def test_held_out_problems_are_never_sampled(start):
+    node, positions = start(), itertools.count()
+    asked = {node.task.problem(group.problem_id).question for _ in range(40) for group in node.sample(positions)}
+    assert next(positions) > 160  # some were drawn, and passed over
+    assert len(node.exam) > 90 and not asked & {problem.question for problem, _ in node.exam}
+
+
+def test_foreign_groups_are_scored_here_and_refused_with_a_reason(start):
+    node = start()
+    held_out = node.exam[0][0]
+    problem = next(one for one in map(node.task.problem, itertools.count()) if not one.held_out)
+    right = str(problem.columns["answer"])
+    hand_over(node, held_out, str(held_out.columns["answer"]), "+")
+    hand_over(node, problem, right, right)
+    hand_over(node, problem, right, "1 " * 100)
+    hand_over(node, problem, "+", right)
+
+    [adopted] = node.adoptable()
+
+    assert list(adopted.rewards) == [0, 1]
+    assert node.pool.refusals() == {"held-out": 1, "no-signal": 1, "too-long": 1}
+
+
+def test_an_adopted_group_is_trained_on(start, monkeypatch):
+    node = start()
+    monkeypatch.setattr(node.task, "reward", lambda completions, **_: [float(text == "7 7") for text in completions])
+    node.iterate()
+    assert node.progress.updates == 0
+
+    hand_over(node, next(one for one in map(node.task.problem, range(99)) if not one.held_out), "7 7", "8")
+    node.iterate()
+    assert (node.progress.step, node.progress.updates, node.progress.groups_adopted) == (2, 1, 1)
+
+
+def test_the_exam_repeats_and_leaves_the_training_samples_random(start):
+    node = start()
+    state = torch.get_rng_state()
+    assert node.sit_exam() == node.sit_exam()
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_running_out_of_memory_halves_the_batch_and_metrics_are_published(start, tmp_path, monkeypatch):
+    node = start()
+    faults, iterate = [Interrupted, None, torch.OutOfMemoryError], node.iterate
+
+    def faulty():
+        if fault := faults.pop():
+            raise fault
+        iterate()
+
+    monkeypatch.setattr(node, "iterate", faulty)
+    reporter = Reporter(tmp_path, node.spec)
+    with pytest.raises(Interrupted):
+        loop._train(node, reporter)
+    reporter.report()
+
+    assert (node.size.groups, node.size.micro_batch) == (2, 4)
+    assert 'fleet_node_steps_total{node="node-1"} 1.0' in (tmp_path / "metrics.prom").read_text()

@@ -1,0 +1,1 @@
+"""Real hosts in containers, and simulators for what cannot be reached."""

@@ -1,0 +1,135 @@
+"""Test hosts: containers with a real sshd, each on a network of its own, with SSH published on loopback."""
+
+import contextlib
+import socket
+import subprocess
+import uuid
+from dataclasses import dataclass
+
+import docker
+
+from tests.rig.image import VARIABLES, archive, base_image
+from tests.rig.tools import CACHE, until, uv_cache
+
+_START = """
+    ssh-keygen -A >/dev/null
+    id alice >/dev/null 2>&1 || useradd --create-home --password '*' --shell /bin/bash alice
+    for mount in $(awk '$3 ~ /^cgroup/ || $2 == "/sys/fs/cgroup" {print $2}' /proc/mounts); do
+        mount -o remount,rw,bind "$mount" 2>/dev/null
+    done
+    exec /usr/sbin/sshd -D -e
+"""
+# What a Docker engine needs to run inside a container. --privileged asks for more than some machines can give.
+_FOR_AN_ENGINE = {"cap_add": ["SYS_ADMIN", "NET_ADMIN"], "security_opt": ["seccomp=unconfined", "apparmor=unconfined"]}
+# No registry can be reached, so an engine is given the base image before it first opens to others.
+_DOCKERD = """#!/bin/sh
+if [ -e /tmp/base.tar ]; then
+    /usr/sbin/dockerd --host unix:///run/first.sock &
+    until docker --host unix:///run/first.sock load --input /tmp/base.tar; do sleep 0.2; done
+    kill $!; wait; rm /tmp/base.tar
+fi
+exec /usr/sbin/dockerd "$@"
+"""
+
+
+def make_key(path, passphrase=""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", passphrase, "-f", path], check=True)
+    return path
+
+
+def stand_in_nvidia_smi(cards, driver="580.95.05"):
+    """Each card is (name, total MiB, free MiB, compute capability)."""
+    header = "index, uuid, name, memory.total [MiB], memory.free [MiB], compute_cap, driver_version, mig.mode.current"
+    rows = [
+        f"{index}, GPU-{uuid.uuid4()}, {name}, {total} MiB, {free} MiB, {capability}, {driver}, [N/A]"
+        for index, (name, total, free, capability) in enumerate(cards)
+    ]
+    return "\n".join(["#!/bin/sh", "cat <<'END'", header, *rows, "END", ""])
+
+
+@dataclass
+class RigHost:
+    container: docker.models.containers.Container
+    network: docker.models.networks.Network
+    port: int
+
+    def address(self, user="root"):
+        return f"{user}@127.0.0.1:{self.port}"
+
+    @property
+    def inner_address(self):
+        self.container.reload()
+        return self.container.attrs["NetworkSettings"]["Networks"][self.network.name]["IPAddress"]
+
+    def succeeds(self, script):
+        return self.container.exec_run(["bash", "-c", script]).exit_code == 0
+
+    def run(self, script):
+        code, output = self.container.exec_run(["bash", "-c", script])
+        assert code == 0, output.decode()
+        return output.decode().strip()
+
+    def wait_for_sshd(self):
+        def answers():
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 5) as connection:
+                return connection.recv(4) == b"SSH-"
+
+        until(answers, "sshd answers", 60)
+
+    def remove(self):
+        with contextlib.suppress(docker.errors.NotFound):
+            self.container.remove(force=True, v=True)
+        with contextlib.suppress(docker.errors.NotFound):
+            self.network.remove()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Rig:
+    def __init__(self, client, key):
+        self.client, self.key, self.image = client, key, base_image(client)
+        self._hosts = []
+
+    def start(self, cards=(), can_run_docker=False, files=None, sshd="", port=None):
+        """root and alice, who has sudo, both accept the rig's key."""
+        api, name, port = self.client.api, f"fleet-rig-{uuid.uuid4().hex[:10]}", port or free_port()
+        network = self.client.networks.create(name, options={"com.docker.network.driver.mtu": "1400"})
+        # Linking to one cache makes an install of several gigabytes take seconds.
+        shared = {"UV_CACHE_DIR": uv_cache(), "UV_LINK_MODE": "symlink", "PYTHONPYCACHEPREFIX": "/bytecode"}
+        config = api.create_host_config(
+            binds=[f"{uv_cache()}:{uv_cache()}", f"{CACHE / 'bytecode'}:/bytecode"],
+            port_bindings={22: ("127.0.0.1", port)},
+            network_mode=name,
+            init=True,
+            cpu_shares=256,
+            **(_FOR_AN_ENGINE if can_run_docker else {}),
+        )
+        if can_run_docker:
+            config |= {"MaskedPaths": [], "ReadonlyPaths": []}
+        volumes = ["/var/lib/docker"] if can_run_docker else []
+        created = api.create_container(
+            self.image, ["sh", "-c", _START], name=name, ports=[22], volumes=volumes, host_config=config
+        )
+        self._hosts.append(host := RigHost(self.client.containers.get(created["Id"]), network, port))
+        settings = " ".join(f"{name}={value}" for name, value in (VARIABLES | shared).items())
+        content = {
+            "/etc/ssh/sshd_config.d/rig.conf": f"{sshd}\nAuthorizedKeysFile /etc/ssh/rig-keys\nSetEnv {settings}\n",
+            "/etc/ssh/rig-keys": self.key.with_suffix(".pub").read_text(),
+            "/etc/sudoers.d/alice": "alice ALL=(ALL) NOPASSWD: ALL\n",
+        }
+        if cards:
+            content["/usr/bin/nvidia-smi"] = stand_in_nvidia_smi(cards)
+        if can_run_docker:
+            content |= {"/usr/local/sbin/dockerd": _DOCKERD, "/tmp/base.tar": b"".join(api.get_image(self.image))}
+        host.container.put_archive("/", archive(content | (files or {})))
+        host.container.start()
+        host.wait_for_sshd()
+        return host
+
+    def close(self):
+        for host in self._hosts:
+            host.remove()

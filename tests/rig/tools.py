@@ -1,0 +1,56 @@
+"""What the tests need from the machine, and where they keep what is slow to make."""
+
+import functools
+import os
+import shutil
+import subprocess
+import time
+
+import platformdirs
+import pytest
+import uv
+
+CACHE = platformdirs.user_cache_path("fleet-tests", ensure_exists=True)
+
+
+def require(condition, reason):
+    """CI has everything, so there a missing tool is a failure."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def debian_program(package, name):
+    """The installed program, or else Debian's package of it, unpacked into the cache."""
+    if found := shutil.which(name):
+        return found
+    path = CACHE / "debian" / package / "usr/bin" / name
+    if not path.exists():
+        require(shutil.which("apt-get"), f"needs {name}")
+        _apt("download", package)
+        [archive] = (CACHE / "apt").glob(f"{package}_*.deb")
+        path.parents[2].mkdir(parents=True, exist_ok=True)
+        subprocess.run(["dpkg-deb", "--extract", archive, path.parents[2]], check=True)
+        archive.unlink()
+    return str(path)
+
+
+def _apt(*arguments):
+    folder = CACHE / "apt"
+    (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
+    private = ["-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}"]
+    for command in (["update"], arguments):
+        subprocess.run(["apt-get", "-qq", *private, *command], cwd=folder, check=True)
+
+
+@functools.cache
+def uv_cache():
+    return subprocess.check_output([uv.find_uv_bin(), "cache", "dir"], text=True).strip()
+
+
+def until(condition, what, seconds=240):
+    """The condition's first true value. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.25)
+    return value
