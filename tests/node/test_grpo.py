@@ -94,11 +94,13 @@ def test_reduced_precisions_train_an_adapter_that_stays_in_fp32(tiny_model, size
     spec = builders.spec(tiny_model, size=builders.CPU_SIZE.but(**size))
     learner = Learner(policy := Policy(spec.run, spec.size), spec.training)
     prompt = policy.prompt_tokens("1 + 2")
-    rollouts = policy.complete([prompt] * 4, 8, 1.0)
+    rollouts = [policy.retokenise(text, finished=True) for text in ("1", "3", "4 5", "2 3")]
 
     assert math.isfinite(learner.update([Group(0, prompt, rollouts, [0, 1, 0, 1])], 2))
     assert {parameter.dtype for parameter in learner.parameters.values()} == {torch.float32}
     assert all(parameter.any() for parameter in learner.parameters.values())
+    # Sampling comes last: on some CPUs it repacks 4-bit weights into a form that has no gradient. Nodes quantise on GPUs.
+    assert len(policy.complete([prompt] * 4, 8, 1.0)) == 4
 
 
 def test_a_peers_text_cannot_spell_a_control_token(tiny_model):

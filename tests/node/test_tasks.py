@@ -67,11 +67,12 @@ def test_odd_answers_score_nothing_and_are_never_run(tmp_path):
         "1e999999999",
         "1/0",
         "(" * 900,
-        "¬" * 900 + "P",
+        "¬" * 998 + "p",
         "\0",
         "٣x",
         "9" * 999,
     ]
+    odd.append("→".join(f"x{number}" for number in range(60)))
     for problem in map(task("reasoning").problem, range(45)):
         assert not any(task("reasoning").score(problem, [f"<answer>{text}</answer>" for text in odd]))
     assert not marker.exists()

@@ -77,9 +77,10 @@ def _may_quantise(shape: Shape, slot: Slot) -> bool:
 
 
 def best_fit(shape: Shape, lora: Lora, training: Training, slot: Slot) -> Size | None:
-    """At full precision where that fits at all, and otherwise in 4 bits."""
-    full = fit(shape, lora, training, slot, four_bit=False)
-    return full or (fit(shape, lora, training, slot, four_bit=True) if _may_quantise(shape, slot) else None)
+    """At full precision, unless that does not fit or only 4 bits keep a useful pace."""
+    ways = (False, True) if _may_quantise(shape, slot) else (False,)
+    sizes = [size for four_bit in ways if (size := fit(shape, lora, training, slot, four_bit))]
+    return max(sizes, key=lambda size: _keeps_pace(shape, size, slot), default=None)
 
 
 def _keeps_pace(shape: Shape, size: Size, slot: Slot) -> bool:

@@ -16,6 +16,9 @@ with warnings.catch_warnings(action="ignore"):
     import reasoning_gym
 
 _LONGEST_ANSWER = 1000
+# propositional_logic takes any text between these for a variable, and builds the whole truth table in memory.
+_CONNECTIVES = "\N{LOGICAL AND}\N{LOGICAL OR}→↔"
+_MOST_CONNECTIVES = 8
 
 
 class _Mix(Task):
@@ -83,7 +86,9 @@ class Reasoning(_Mix):
         if self.parts[part][0] == "binary_matrix":
             # Its own verifier calls eval() on a wrong answer, which would run a peer's text as code.
             return bool(answer == entry["answer"])
+        if sum(map(answer.count, _CONNECTIVES)) > _MOST_CONNECTIVES:
+            return False
         try:
             return bool(self.datasets[part].score_answer(answer, entry) == 1.0)
-        except (ArithmeticError, ValueError):  # "nan" or "1e999999999" where a number is expected
+        except (ArithmeticError, ValueError, RecursionError):  # "nan", "1e999999999", or a thousand negations
             return False

@@ -23,7 +23,7 @@ class Recorder(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
         self.server.requests.append((self.path, self.headers, body))
-        reply = b'{"Id": "1", "error": "no space left on device"}'
+        reply = b'{"Id": "1", "message": "", "error": "no space left on device"}'
         self.send_response(404 if self.command == "GET" else 200)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
