@@ -48,6 +48,8 @@ def remote_engine(link: Link, sudo: bool) -> Iterator[docker.APIClient]:
         serve(listener, carry)
         with explained():
             client = _WithoutCredentials(f"unix://{folder}/docker", version="auto", timeout=_TIMEOUT_SECONDS)
+        # The SDK would keep a connection open for each URL, and sshd allows only ten sessions on one link.
+        client.headers["Connection"] = "close"
         yield stack.enter_context(client)
 
 
