@@ -8,7 +8,7 @@
     DEBIAN_FRONTEND: noninteractive
     NEEDRESTART_SUSPEND: "1" # or apt on Ubuntu may restart the host's services
   tasks:
-    - name: Begin
+    - name: Load the roles
       ansible.builtin.include_role:
         name: "{{ fleet_step }}"
         apply:

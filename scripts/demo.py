@@ -1,4 +1,4 @@
-"""Two nodes on this machine learn arithmetic together. It fails unless both learn and each adopts the other's groups."""
+"""Two local nodes learn arithmetic together. It fails unless both learn and each adopts the other's groups."""
 
 import json
 import os

@@ -10,7 +10,10 @@ def make_model(folder, architecture="llama"):
     core = Tokenizer(models.WordLevel({word: id for id, word in enumerate(words)}, unk_token="<unknown>"))
     core.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s?]+"), "removed")
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>", pad_token="<end>")
-    tokenizer.chat_template = "{% for message in messages %}{{ message.content }} {% endfor %}{% if add_generation_prompt %}<answer> {% endif %}"
+    tokenizer.chat_template = (
+        "{% for message in messages %}{{ message.content }} {% endfor %}"
+        "{% if add_generation_prompt %}<answer> {% endif %}"
+    )
     config = transformers.AutoConfig.for_model(
         architecture,
         vocab_size=len(words),

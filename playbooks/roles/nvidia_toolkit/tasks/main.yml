@@ -37,6 +37,6 @@
   changed_when: true
 
 - name: Start Docker again
-  ansible.builtin.import_role:
+  ansible.builtin.include_role:
     name: docker
     tasks_from: start.yml
