@@ -75,9 +75,10 @@ def from_flags(flags: Mapping[str, Any]) -> Options:
 def from_file(path: Path = FLEET_YAML) -> Options:
     if not path.exists():
         return {}
+    text = _read_text(path).replace("\N{NO-BREAK SPACE}", " ")  # as in text copied from a web page
     try:
         # Composing keeps each value as the text that was typed, with its line: 3e-4, 1:30 and `yes` mean themselves.
-        document = yaml.compose(_read_text(path), yaml.BaseLoader)
+        document = yaml.compose(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else str(path)

@@ -29,6 +29,7 @@ def test_a_clean_file(tmp_path):
         ("provider: octa", "Provider: [OctaSpace]"),
         ("min_vram: 24GB", "min-vram: 24 GiB"),
         ("90m", "1h 30min"),
+        (" ", "\N{NO-BREAK SPACE}"),
         ("0.50", "'$0.50/h'  # at most"),
         ("gpus: 4", 'gpus: "4"\nmodel:'),
     ],
