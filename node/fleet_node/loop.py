@@ -26,7 +26,8 @@ from fleet_node.tasks import load_task
 from fleet_node.tasks.task import Problem, problem_id
 from fleet_node.train import checkpoints
 from fleet_node.train.grpo import Group, Learner
-from fleet_node.train.policy import Interrupted, Policy, Rollout, Tokens
+from fleet_node.train.passes import Tokens
+from fleet_node.train.policy import Interrupted, Policy, Rollout
 
 log = logging.getLogger(__name__)
 EXAM_PROBLEMS = 128

@@ -22,6 +22,7 @@ def reward_of(question, tokens):
 def two_steps_of_trl(policy, training, folder):
     """Each step's rollouts as TRL sampled them and its clipped gradients, and the weights at the end."""
     model, batches, gradients = copy.deepcopy(policy.model), [], []
+    model.set_attn_implementation("eager")
 
     def reward(prompts, completion_ids, **_):
         batches.append([(prompt[0]["content"], ids) for prompt, ids in zip(prompts, completion_ids, strict=True)])
@@ -49,7 +50,9 @@ def two_steps_of_trl(policy, training, folder):
     return batches, gradients, dict(model.named_parameters())
 
 
-@pytest.mark.parametrize(("architecture", "temperature"), [("llama", 1.0), ("qwen2", 0.7), ("qwen3", 1.3)])
+@pytest.mark.parametrize(
+    ("architecture", "temperature"), [("llama", 1.0), ("qwen2", 0.7), ("qwen3", 1.3), ("gemma2", 1.0)]
+)
 def test_gradients_and_weights_equal_those_of_trls_trainer(architecture, temperature, tiny_model, tmp_path):
     spec = builders.spec(make_model(tiny_model.with_name(architecture), architecture))
     training = spec.training.but(temperature=temperature, max_grad_norm=0.5)

@@ -1,7 +1,7 @@
 """A tiny untrained model whose few words are numbers, so that it gets some sums right by chance."""
 
 
-def make_model(folder, architecture="llama"):
+def make_model(folder, architecture="llama", **changes):
     import torch
     import transformers
     from tokenizers import Regex, Tokenizer, models, pre_tokenizers
@@ -26,6 +26,7 @@ def make_model(folder, architecture="llama"):
         bos_token_id=None,
         eos_token_id=0,
         pad_token_id=None,
+        **changes,
     )
     torch.manual_seed(0)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from trl.trainer.utils import pad, selective_log_softmax
 
 from fleet_node.contract.spec import Training
-from fleet_node.train.policy import Policy, Rollout, Tokens
+from fleet_node.train.passes import Tokens
+from fleet_node.train.policy import Policy, Rollout
 
 
 @dataclass(frozen=True)
@@ -79,18 +79,7 @@ class Learner:
         return total
 
     def _summed_loss(self, prompt: Tokens, weighted: Sequence[tuple[Tokens, float]]) -> torch.Tensor:
-        device = self.policy.device
-        completions = pad([torch.tensor(tokens, device=device) for tokens, _ in weighted])
-        advantages = pad([torch.full((len(tokens),), advantage, device=device) for tokens, advantage in weighted])
-        # Padding is on the right and has no advantage, so causal attention needs no mask.
-        inputs = torch.cat([torch.tensor(prompt, device=device).expand(len(weighted), -1), completions[:, :-1]], dim=1)
-        with self.policy.autocast():
-            logits = self.policy.model(
-                input_ids=inputs,
-                attention_mask=torch.ones_like(inputs),
-                logits_to_keep=completions.shape[1],
-                use_cache=False,
-            ).logits[:, -completions.shape[1] :]
-        log_probs = selective_log_softmax(logits.float() / self.training.temperature, completions)
+        log_probs = self.policy.log_probs(prompt, [tokens for tokens, _ in weighted], self.training.temperature)
+        advantages = log_probs.new_tensor([advantage for tokens, advantage in weighted for _ in tokens])
         loss: torch.Tensor = -(torch.exp(log_probs - log_probs.detach()) * advantages).sum()
         return loss

@@ -1,5 +1,6 @@
 """A base model with a LoRA adapter, and the ways between text and tokens."""
 
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,12 +11,12 @@ import torch
 import transformers
 from peft import LoraConfig, get_peft_model
 from trl.data_utils import apply_chat_template
-from trl.trainer.utils import disable_dropout_in_model, pad
+from trl.trainer.utils import disable_dropout_in_model, selective_log_softmax
 
 from fleet_node.contract.files import MODELS_VARIABLE
 from fleet_node.contract.spec import Run, Size, Weights
+from fleet_node.train.passes import Tokens, passes_for
 
-Tokens = tuple[int, ...]
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -83,10 +84,11 @@ class Policy:
             eos_token_id=self.end_tokens, pad_token_id=self.end_tokens[0]
         )
         if size.gradient_checkpointing:
-            base.gradient_checkpointing_enable({"use_reentrant": False})
+            base.activation_checkpointing_enable({"use_reentrant": False})
         lora = LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **run.lora.model_dump())
         self.model: Any = get_peft_model(base, lora)
         disable_dropout_in_model(self.model)
+        self._passes = passes_for(base, should_stop)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
@@ -110,21 +112,18 @@ class Policy:
 
     def complete(self, prompts: Sequence[Tokens], max_tokens: int, temperature: float) -> list[Rollout]:
         """One rollout for each prompt."""
-        rows = [torch.tensor(prompt, device=self.device) for prompt in prompts]
-        input_ids = pad(rows, self.end_tokens[0], "left")
         self.model.eval()
         with torch.no_grad(), self.autocast():
-            output = self.model.generate(
-                input_ids=input_ids,
-                attention_mask=pad([torch.ones_like(row) for row in rows], 0, "left"),
-                max_new_tokens=max_tokens,
-                stopping_criteria=[lambda *_, **__: self._should_stop()],
-                do_sample=True,
-                temperature=temperature,
-                top_k=0,
-            )
+            rows = self._passes.sample(prompts, max_tokens, temperature)
         self.check_stop()
-        return [self._rollout(row) for row in output[:, input_ids.shape[1] :].tolist()]
+        return [self._rollout(row) for row in rows]
+
+    def log_probs(self, prompt: Tokens, completions: Sequence[Tokens], temperature: float) -> torch.Tensor:
+        """Of each token of each completion in turn, with a gradient."""
+        with self.autocast():
+            logits = self._passes.logits(prompt, completions)
+        tokens = torch.tensor(list(itertools.chain(*completions)), device=self.device)
+        return selective_log_softmax((logits.float() / temperature)[None], tokens[None])[0]
 
     def _rollout(self, row: list[int]) -> Rollout:
         end = next((index for index, token in enumerate(row) if token in self.end_tokens), None)
