@@ -35,6 +35,7 @@ def facts(**changes):
             "containers": 0,
             "has_toolkit": False,
             "cores": 8,
+            "cpu_has_bf16": False,
             "ram_mib": 64 * 1024,
             "disk_free_mib": 500 * 1024,
             "driver_major": 580,

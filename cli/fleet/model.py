@@ -124,6 +124,7 @@ class Slot(Value):
     card: Card | None
     on_gpu: bool
     memory_mib: int
+    cpu_has_bf16: bool = False
 
 
 class RunRecord(Value):
@@ -197,6 +198,7 @@ class Facts(Value):
     containers: int
     has_toolkit: bool
     cores: int
+    cpu_has_bf16: bool
     ram_mib: int
     disk_free_mib: int
     driver_major: int | None

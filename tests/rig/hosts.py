@@ -110,7 +110,7 @@ class Rig:
         )
         if can_run_docker:
             config |= {"MaskedPaths": [], "ReadonlyPaths": []}
-        volumes = ["/var/lib/docker"] if can_run_docker else []
+        volumes = ["/root", "/home", "/var"]  # an engine's own file system may be slow, and cannot hold another engine
         created = api.create_container(
             self.image, ["sh", "-c", _START], name=name, ports=[22], volumes=volumes, host_config=config
         )

@@ -34,6 +34,7 @@ say docker "$docker"
 say containers "$(printf %s "$ids" | grep -c '^[0-9a-f]*$')"
 
 say cores "$(env -u OMP_NUM_THREADS nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)"
+say_if cpu_has_bf16 grep -qwE 'avx512_bf16|amx_bf16' /proc/cpuinfo
 say cpu_quota "$(cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us /sys/fs/cgroup/cpu/cpu.cfs_period_us 2>/dev/null | tr '\n' ' ')"
 say ram_bytes "$(sysctl -n hw.memsize 2>/dev/null || echo $(($(getconf _PHYS_PAGES) * $(getconf PAGE_SIZE))))"
 say ram_limit "$(cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2>/dev/null | head -n 1)"

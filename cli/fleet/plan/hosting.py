@@ -29,6 +29,7 @@ def plan_host(host: Host, facts: Facts, job: Job, here: Sequence[Node]) -> HostP
     """Raises HostError if the host cannot do its part."""
     cards = _cards(host, facts, job, here)
     slots = job.slots(cards, host.share.cpu_nodes if host.share else 0, facts.ram_mib)
+    slots = [slot.but(cpu_has_bf16=facts.cpu_has_bf16) for slot in slots]
     on_gpu = any(slot.on_gpu for slot in slots)
     locks = tuple(sorted({lock for slot in slots for lock in TASKS[job.task(slot)].locks} | {*["4bit"] * on_gpu}))
     builds = hardware.torch_builds(facts.driver_major, cards) or hardware.ALL_BUILDS

@@ -42,7 +42,7 @@ def ladder(slot: Slot) -> dict[str, Shape]:
 
 def precision(slot: Slot) -> Precision:
     if not (slot.on_gpu and slot.card):
-        return "fp32"
+        return "bf16" if slot.cpu_has_bf16 else "fp32"
     return "bf16" if (slot.card.capability or 0) >= 8 else "fp16"
 
 

@@ -17,6 +17,10 @@ from fleet_node.contract.files import MODELS_VARIABLE
 from fleet_node.contract.spec import Run, Size, Weights
 from fleet_node.train.passes import Tokens, passes_for
 
+# On a CPU, torch keeps a bf16 kernel for each of a thousand shapes, and here few shapes come twice.
+os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 

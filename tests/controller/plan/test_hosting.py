@@ -53,3 +53,9 @@ def test_an_images_packages_are_used_even_when_a_newer_build_would_run():
 def test_a_full_disk_is_named_before_anything_is_installed():
     with pytest.raises(HostError, match="free some disk"):
         plan(in_container=True, disk_free_mib=3000)
+
+
+@pytest.mark.parametrize(("has_bf16", "precision"), [(True, "bf16"), (False, "fp32")])
+def test_a_cpu_trains_in_bf16_only_if_it_has_the_instructions(has_bf16, precision):
+    [node] = plan({"device": "cpu"}, cpu_has_bf16=has_bf16).assign([], [])
+    assert node.size.precision == precision
