@@ -3,13 +3,16 @@ BIN := .venv/bin
 UV := .tools/bin/uv
 LOCKS := requirements-dev.txt node/locks/cu13.txt node/locks/reasoning.txt node/locks/4bit.txt
 
-.PHONY: demo test lint locks wheel
+.PHONY: demo test bench lint locks wheel
 
 demo: .venv/ready
 	$(BIN)/python scripts/demo.py
 
 test: .venv/ready
 	$(BIN)/pytest $(ARGS)
+
+bench: .venv/ready
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python benchmarks/$(or $(B),train).py
 
 lint: .venv/ready
 	$(BIN)/ruff check .
