@@ -10,6 +10,7 @@ import pytest
 import uv
 
 from tests.journeys.checks import assert_learning_is_home
+from tests.rig.hub import Hub
 from tests.rig.octa import Octa, machine
 from tests.rig.user import User
 
@@ -52,16 +53,25 @@ def install(tmp_path, repository):
         user.clean_up()
 
 
-def test_the_wheel_rents_prepares_trains_and_releases(tmp_path, repository, install, rig, tiny):
+def test_the_wheel_rents_uploads_a_gated_model_trains_and_releases(tmp_path, repository, install, rig, tiny_model):
     run(uv.find_uv_bin(), "build", "--quiet", "--out-dir", tmp_path / "dist", cwd=repository)
     user = install(*(tmp_path / "dist").glob("*.whl"))
-    with contextlib.closing(Octa([machine("AAAA-AAAA-1", 0.1)], rig)) as market:
+    with contextlib.closing(Octa([machine("AAAA-AAAA-1", 0.1)], rig)) as market, Hub(tiny_model) as hub:
         user.has_key(rig.key)
         user.has_account(market)
-        user.run("up", "--provider", "octa", "--yes", *tiny)
+        user.environment |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(user.home / "hub")}
+        up = ["up", "--provider", "octa", "--yes", "--device", "cpu", "--task", "arithmetic", "--model", hub.name]
+        assert "is gated" in user.run(*up, code=2).stderr and not market.orders
+
+        (user.folder / ".env").write_text(f"HF_TOKEN={hub.token}\n")
+        user.run(*up)
+
         nodes = user.until_nodes(lambda node: node["updates"], "has learned")
+        [host] = market.hosts.values()
+        assert set(host.run("ls /root/.fleet/models/*").split()) == set(hub.files) - {"training_args.bin"}
+        assert not host.holds(hub.token)
         user.run("down")
-        assert market.orders and not market.sessions
+        assert not market.sessions and hub.token not in user.transcript
     assert_learning_is_home(user, nodes)
 
 

@@ -1,5 +1,4 @@
 from tests.journeys.checks import assert_learning_is_home, until_sharing
-from tests.rig.hub import Hub
 from tests.rig.octa import machine
 from tests.rig.tools import until
 
@@ -23,8 +22,7 @@ def test_four_rented_gpus_train_together_and_leave_no_rental(user, market, rig, 
     assert not first.succeeds(f"timeout 3 bash -c '</dev/tcp/{second.inner_address}/22'")
     listening = first.run("awk '$4 == \"0A\" {print $2}' /proc/net/tcp /proc/net/tcp6").split()
     assert {address[-4:] for address in listening if not address.split(":")[0].endswith("7F")} == {"0016"}
-    for secret in secrets:
-        assert not first.succeeds(f"grep -rqs {secret} /root/.fleet/{{fleets,models,code}} /tmp /proc/[0-9]*/environ")
+    assert first.holds("adapter_model.safetensors") and not any(map(first.holds, secrets))
 
     user.run("up")  # nothing to change: nothing to agree to, rent or restart
     assert len(market.orders) == 3
@@ -75,21 +73,3 @@ def test_a_rental_without_its_promised_cards_is_released(user, market, rig, tiny
 
     assert "it shows 1 of its 2 GPUs" in result.stderr
     assert len(market.orders) == 1 and not market.sessions
-
-
-def test_a_gated_model_is_uploaded_and_its_token_stays_here(user, market, rig, tiny_model):
-    market.rig = rig
-    with Hub(tiny_model) as hub:
-        user.environment |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(user.home / "hub")}
-        up = ["up", "--provider", "octa", "--yes", "--device", "cpu", "--task", "arithmetic", "--model", hub.name]
-        assert "is gated" in user.run(*up, code=2).stderr and not market.orders
-
-        (user.folder / ".env").write_text(f"HF_TOKEN={hub.token}\n")
-        user.run(*up)
-
-    [host], [node] = market.hosts.values(), user.nodes().values()
-    assert node["model"] == hub.name and node["step"] >= 1
-    assert set(host.run("ls /root/.fleet/models/*").split()) == set(hub.files) - {"training_args.bin"}
-    assert not host.succeeds(f"grep -rqs {hub.token} /root/.fleet/{{fleets,models,code}} /tmp /proc/[0-9]*/environ")
-    user.run("down")
-    assert hub.token not in user.transcript

@@ -70,6 +70,11 @@ class RigHost:
         assert code == 0, output.decode()
         return output.decode().strip()
 
+    def holds(self, text):
+        """In a file that fleet or Ansible may have written, or in a process's variables. Mounted caches are not its."""
+        files = "find /root /tmp -xdev -type f -print0; printf '%s\\0' /proc/[0-9]*/environ"
+        return bool(self.run(f"{{ {files}; }} | xargs -0 grep -lsF {text} || :"))
+
     def wait_for_sshd(self):
         def answers():
             with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 5) as connection:
@@ -103,6 +108,7 @@ class Rig:
         config = api.create_host_config(
             binds=[f"{uv_cache()}:{uv_cache()}", f"{CACHE / 'bytecode'}:/bytecode"],
             port_bindings={22: ("127.0.0.1", port)},
+            tmpfs={"/root": "exec,size=64g,mode=700", "/home": "exec,size=64g,mode=755"},
             network_mode=name,
             init=True,
             cpu_shares=256,
@@ -110,7 +116,7 @@ class Rig:
         )
         if can_run_docker:
             config |= {"MaskedPaths": [], "ReadonlyPaths": []}
-        volumes = ["/root", "/home", "/var"]  # an engine's own file system may be slow, and cannot hold another engine
+        volumes = ["/var"]  # an engine's own file system may be slow, and cannot hold another engine
         created = api.create_container(
             self.image, ["sh", "-c", _START], name=name, ports=[22], volumes=volumes, host_config=config
         )
