@@ -102,7 +102,7 @@ def test_reduced_precisions_train_an_adapter_that_stays_in_fp32(tiny_model, size
     assert math.isfinite(learner.update([Group(0, prompt, rollouts, [0, 1, 0, 1])], 2))
     assert {parameter.dtype for parameter in learner.parameters.values()} == {torch.float32}
     assert all(parameter.any() for parameter in learner.parameters.values())
-    # Sampling comes last: on some CPUs, though on no GPU, it repacks 4-bit weights into a form that has no gradient.
+    # Sampling comes last: on some CPUs it repacks 4-bit weights into a form that has no gradient.
     assert len(policy.complete([prompt] * 4, 8, 1.0)) == 4
 
 
