@@ -1,6 +1,7 @@
 """Values with everything filled in but what a test cares about."""
 
-from fleet.model import Card, Facts, Node, Offer, Placement, RunRecord, Slot
+from fleet.market import Offer, Order
+from fleet.model import Card, Facts, Node, Placement, RunRecord, Slot
 from fleet.plan import sizing
 from fleet_node.contract.catalogue import TASKS
 from fleet_node.contract.identity import Identity
@@ -49,8 +50,8 @@ def facts(**changes):
 
 def offer(id="A", usd=0.1, gpus=1, **changes):
     values = {"gpu_model": "NVIDIA GeForce RTX 3090", "vram_mib": 24576, "cuda_major": 13, "ram_mib": 64 * 1024}
-    values |= {"free_disk_gb": 500, "disk_usd_per_gb_hour": 0}
-    return Offer(provider="octa", id=id, gpus=gpus, machine_usd_per_hour=usd, **values | changes)
+    values |= {"provider": "octa", "machine": id, "free_disk_gb": 500, "disk_usd_per_gb_hour": 0}
+    return Offer(id=id, gpus=gpus, machine_usd_per_hour=usd, **values | changes)
 
 
 def spec(model="/models/tiny", task="arithmetic", run_id="run", generation=1, name="node-1", size=CPU_SIZE):
@@ -72,3 +73,8 @@ def status(**changes):
 
 
 IDENTITIES = [Identity.generate() for _ in range(4)]
+
+
+def order(offered, image="ubuntu:24.04", intent="0" * 16):
+    offered = offered.but(disk_gb=30)
+    return Order(offer=offered, image=image, fleet_id="a" * 12, intent=intent, public_key="ssh-ed25519 AAAA")

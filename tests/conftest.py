@@ -5,10 +5,11 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from tests.rig import image, octa
+from tests.rig import image
 from tests.rig.hosts import Rig, make_key
+from tests.rig.markets import SIMULATORS, Machine
 from tests.rig.model import make_model
-from tests.rig.user import NOWHERE, User
+from tests.rig.user import NO_MARKETS, User
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
@@ -19,9 +20,11 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _own_state(tmp_path, monkeypatch):
     monkeypatch.setenv("FLEET_HOME", str(tmp_path / "fleet state"))
-    monkeypatch.setenv("OCTA_API_URL", NOWHERE)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    monkeypatch.delenv("OCTA_API_KEY", raising=False)
+    for name in [name for name in os.environ if name.startswith(("OCTA_", "QUICKPOD_", "VAST_", "RUNPOD_"))]:
+        monkeypatch.delenv(name)
+    for name, url in NO_MARKETS.items():
+        monkeypatch.setenv(name, url)
 
 
 @pytest.fixture
@@ -53,23 +56,35 @@ def rig(ssh_key):
 
 
 @pytest.fixture
-def market(user, ssh_key, monkeypatch):
-    """OctaSpace with an account, for commands and for calls in this process. Set `.rig` to make its rentals boot."""
-    machines = [
-        octa.machine("AAAA-AAAA-1", 0.10),
-        octa.machine("BBBB-BBBB-2", 0.12),
-        octa.machine("CCCC-CCCC-3", 0.26, gpus=2),
-        octa.machine("DDDD-DDDD-4", 0.60, model="NVIDIA GeForce RTX 4090"),
-        octa.machine("EEEE-EEEE-5", 0.01, model="Intel Arc A770", gpu_vendor="intel", cuda_version=None),
-        octa.machine("FFFF-FFFF-6", 0.02, model="NVIDIA GeForce GTX 1070", vram_mib=8192),
-    ]
-    simulator = octa.Octa(machines)
+def open_market(user, ssh_key, monkeypatch):
+    """Starts a simulator with an account, for commands and for calls in this process. With a rig, its rentals boot."""
+    opened = []
+
+    def open_market(name, machines, rig=None):
+        opened.append(simulator := SIMULATORS[name](machines, rig))
+        user.has_account(simulator)
+        for variable, value in simulator.environment.items():
+            monkeypatch.setenv(variable, value)
+        return simulator
+
     user.has_key(ssh_key)
-    user.has_account(simulator)
-    monkeypatch.setenv("OCTA_API_URL", simulator.url)
-    monkeypatch.setenv("OCTA_API_KEY", simulator.key)
-    yield simulator
-    simulator.close()
+    monkeypatch.setenv("HOME", str(user.home))  # providers' own tools keep keys there
+    yield open_market
+    for simulator in opened:
+        simulator.close()
+
+
+@pytest.fixture
+def market(open_market):
+    machines = [
+        Machine("AAAA-AAAA-1", 0.10),
+        Machine("BBBB-BBBB-2", 0.12),
+        Machine("CCCC-CCCC-3", 0.26, gpus=2),
+        Machine("DDDD-DDDD-4", 0.60, model="NVIDIA GeForce RTX 4090"),
+        Machine("EEEE-EEEE-5", 0.01, model="Intel Arc A770"),
+        Machine("FFFF-FFFF-6", 0.02, model="NVIDIA GeForce GTX 1070", vram_mib=8192),
+    ]
+    return open_market("octa", machines)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from fleet.errors import BadInput
-from fleet.settings import Settings, TrainOptions, unknown
+from fleet.settings import MARKETS, Settings, TrainOptions, unknown
 
 FLEET_YAML = Path("fleet.yaml")
 MAX_FILE_BYTES = 1024 * 1024
@@ -20,7 +20,7 @@ SWITCHES = ("fresh", "dry_run", "yes")
 """Options that apply to one `up` and are not stored."""
 _KEYS = {field.alias or name for name, field in Settings.model_fields.items()}
 _RESET_WORDS = {"auto", "none", "null", "~", ""}
-_DOTENV_PREFIXES = ("FLEET_", "OCTA_", "HF_")
+_DOTENV_PREFIXES = ("FLEET_", "HF_", *(f"{name.upper()}_" for name in MARKETS))
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 
 

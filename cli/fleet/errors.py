@@ -29,6 +29,10 @@ class LoginRefused(HostError):
     """The host answers, but it refuses the user's key or shows another key of its own."""
 
 
+class JobFailed(HostError):
+    """Another host would fail in the same way."""
+
+
 class ProviderError(FleetError):
     """The call failed and may or may not have taken effect."""
 
@@ -45,3 +49,11 @@ class RateLimited(Refused):
     def __init__(self, message: str, retry_after: float) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+class Stillborn(ProviderError):
+    """The create failed, but it left a rental that has to be released."""
+
+    def __init__(self, message: str, id: str) -> None:
+        super().__init__(message)
+        self.id = id

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+from fleet.market import Rental
 from fleet.settings import Address, Settings
 from fleet_node.contract.footprint import Shape
 from fleet_node.contract.spec import NodeSpec, Run, Weights
@@ -29,54 +30,23 @@ class Fleet(Value):
     """What `--model` resolved to."""
     active: bool = False
     started_at: float = 0.0
+    renting_since: float = 0.0
+    """The default time limit counts from here."""
+    first_steps: dict[str, int] = {}
+    """Where each run stood when the fleet came up, by its id."""
     rented_gpus: int = 0
     confirmed_usd_per_hour: float = 0.0
+    """The most that the rentals may cost together, with replacements."""
+    public_key: str = ""
+    """The user's SSH key, for providers that take one with an order."""
+    replacements_left: int = 0
+    gpus_to_replace: int = 0
+    """Those of rentals that failed their acceptance and are confirmed gone."""
+    renting_halted: str | None = None
+    """Why nothing more is rented until the next `up`."""
     notices: tuple[str, ...] = ()
     """What fleet has done or found by itself since the last `up`, and the user should know."""
-    provider_problem: str | None = None
-
-
-class Offer(Value):
-    provider: str
-    id: str
-    gpu_model: str
-    gpus: int
-    vram_mib: int
-    cuda_major: int
-    ram_mib: int
-    free_disk_gb: int
-    machine_usd_per_hour: float
-    disk_usd_per_gb_hour: float
-    min_minutes: int = 0
-    disk_gb: int = 0
-    """How much disk fleet would rent with it."""
-
-    @property
-    def usd_per_hour(self) -> float:
-        return round(self.machine_usd_per_hour + self.disk_gb * self.disk_usd_per_gb_hour, 6)
-
-
-class Rental(Value):
-    """It is stored before the provider is called, and has no `id` until the provider has given one."""
-
-    intent: str
-    offer: Offer
-    account: str
-    """A digest of the API key that rented it. Under another key, its absence proves nothing."""
-    created_at: float
-    id: str | None = None
-    acknowledged: bool = False
-    """The provider has listed it or accepted its release, so from now on its absence means that it is gone."""
-    progress: str = ""
-    charged_usd: float | None = None
-    charged_at: float | None = None
-    ended_at: float | None = None
-
-    def usd_spent(self, now: float) -> float:
-        """The provider's last figure, carried forward at the offer's price."""
-        hours = max(0.0, (self.ended_at or now) - (self.charged_at or self.created_at)) / 3600
-        spent = (self.charged_usd or 0.0) + hours * self.offer.usd_per_hour
-        return max(spent, self.offer.min_minutes / 60 * self.offer.usd_per_hour)
+    provider_problems: dict[str, str] = {}
 
 
 class Share(Value):
@@ -102,6 +72,7 @@ class Host(Value):
     leaving: bool = False
     save_until: float | None = None
     """While it is leaving: when to stop trying to save its checkpoints. None is never."""
+    to_be_replaced: bool = False
 
     @property
     def gpus(self) -> int:
@@ -142,6 +113,8 @@ class Placement(Value):
     runtime: RuntimeName
     software: str
     """A digest of the code and packages, so that an upgrade restarts the node."""
+    tokens_before: int = 0
+    """How many the run had sampled when it was placed."""
 
 
 class Node(Value):
@@ -152,6 +125,10 @@ class Node(Value):
     generation: int = 0
     runs: tuple[RunRecord, ...] = ()
     placement: Placement | None = None
+
+    @property
+    def placement_name(self) -> str:
+        return f"{self.name}.{self.generation}"
 
 
 class Observation(Value):
@@ -169,18 +146,6 @@ class Observation(Value):
     def health(self, node: Node) -> Health | None:
         status = self.of(node)
         return status.health(self.host_clock) if status and self.host_clock else None
-
-
-class Listing(Value):
-    """A rental as its provider shows it."""
-
-    id: str
-    offer_id: str | None
-    fleet_id: str | None
-    intent: str | None
-    address: Address | None
-    progress: str
-    charged_usd: float | None
 
 
 class Facts(Value):

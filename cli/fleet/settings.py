@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,8 +13,9 @@ from fleet_node.contract.catalogue import TASKS
 from fleet_node.contract.spec import Lora, Training
 from fleet_node.contract.value import Value
 
-MARKETS = ("octa",)
-_PROVIDER_NAMES = {"local": "local", "ssh": "ssh", "octa": "octa", "octaspace": "octa"}
+MARKETS = ("octa", "quickpod", "vast", "runpod")
+STOCK_IMAGE = "ubuntu:24.04"
+_OTHER_SPELLINGS = {"octaspace": "octa", "vastai": "vast"}
 _IMAGE = r"^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,511}$"
 _HOST = re.compile(
     r"(?:ssh://)?(?:(?P<user>\w[\w.-]*)@)?(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>\d{1,5}))?",
@@ -54,13 +55,15 @@ def _words(value: Any) -> Any:
     return [word.strip() for item in items for word in item.split(",") if word.strip()]
 
 
+def provider_name(word: str, choices: Sequence[str]) -> str:
+    name = re.sub(r"[-_. ]", "", word.lower())
+    if (name := _OTHER_SPELLINGS.get(name, name)) not in choices:
+        raise ValueError(unknown(name, choices))
+    return name
+
+
 def _providers(words: tuple[str, ...]) -> tuple[str, ...]:
-    names: list[str] = []
-    for word in map(str.lower, words):
-        if word != "any" and word not in _PROVIDER_NAMES:
-            raise ValueError(unknown(word, ["local", "ssh", *MARKETS, "any"]))
-        names += MARKETS if word == "any" else [_PROVIDER_NAMES[word]]
-    return tuple(dict.fromkeys(names))
+    return tuple(dict.fromkeys(provider_name(word, ["local", "ssh", *MARKETS, "any"]) for word in words))
 
 
 def _hosts(words: tuple[str, ...]) -> tuple[str, ...]:
@@ -130,17 +133,23 @@ class Settings(Value):
     max_price: _Usd | None = None
     budget: _Usd | None = None
     time_limit: Annotated[float | Literal["forever"], _from_text(_limit)] | None = Field(default=None, alias="for")
+    steps: int | None = Field(default=None, ge=1, le=10**9)
     task: Annotated[str, AfterValidator(_task)] | None = None
     model: Annotated[str, AfterValidator(_folder_or_repository)] | None = None
     train: TrainOptions = TrainOptions()
     device: Annotated[Literal["auto", "cpu"], _Lower] = "auto"
     runtime: Annotated[Literal["auto", "docker", "process"], _Lower] = "auto"
     image: Annotated[str, Field(pattern=_IMAGE)] | None = None
-    base_image: str = Field(default="ubuntu:24.04", pattern=_IMAGE)
+    base_image: str = Field(default=STOCK_IMAGE, pattern=_IMAGE)
 
     @property
     def markets(self) -> list[str]:
-        return [name for name in self.provider if name in MARKETS]
+        """`any` stands for them all here. Only those with an account are rented from."""
+        return [name for name in MARKETS if name in self.provider or "any" in self.provider]
+
+    @property
+    def rental_image(self) -> str:
+        return self.image or self.base_image
 
     @property
     def uses_local(self) -> bool:

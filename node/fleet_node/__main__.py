@@ -49,7 +49,8 @@ def main() -> int:
             run(folder, spec, reporter, should_stop)
         except Exception as error:
             log.exception("the node failed")
-            reporter.report(error=f"{type(error).__name__}: {error}"[:2000])
+            is_hosts_fault = isinstance(error, OSError) or "cuda" in str(error).lower()
+            reporter.report(error=f"{type(error).__name__}: {error}"[:2000], is_hosts_fault=is_hosts_fault)
             stopping.wait(_PAUSE_AFTER_FAILURE_SECONDS)
             return 1
     return 0

@@ -48,6 +48,10 @@ class Node:
         self.progress = restored or Progress()
         self.saved_step = restored.step if restored else None
 
+    @property
+    def is_finished(self) -> bool:
+        return self.spec.last_step is not None and self.progress.step >= self.spec.last_step
+
     def iterate(self) -> None:
         before = self.progress
         if before.accuracy is None:
@@ -71,7 +75,7 @@ class Node:
                 last_update_step=self.progress.step,
                 groups_adopted=before.groups_adopted + len(adopted),
             )
-        if self.progress.step % self.training.eval_steps == 0:
+        if self.progress.step % self.training.eval_steps == 0 or self.is_finished:
             self.progress = self.progress.but(accuracy=self.sit_exam())
 
     def sample(self, positions: Iterator[int]) -> list[Group]:
@@ -151,13 +155,15 @@ def run(folder: Path, spec: NodeSpec, reporter: Reporter, should_stop: Callable[
         with contextlib.suppress(Interrupted):
             _train(node, reporter)
         node.save()
-        reporter.report(progress=node.progress, checkpoint_step=node.saved_step)
+        reporter.report(progress=node.progress, checkpoint_step=node.saved_step, finished=node.is_finished)
         log.info("stopped at step %d", node.progress.step)
+        while not should_stop():  # its peers may still want the groups that it holds
+            time.sleep(0.2)
 
 
 def _train(node: Node, reporter: Reporter) -> None:
     save_due = 0.0
-    while True:
+    while not node.is_finished:
         began = time.monotonic()
         try:
             node.iterate()

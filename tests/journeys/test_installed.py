@@ -11,7 +11,8 @@ import uv
 
 from tests.journeys.checks import assert_learning_is_home
 from tests.rig.hub import Hub
-from tests.rig.octa import Octa, machine
+from tests.rig.markets import Machine
+from tests.rig.markets.octa import Octa
 from tests.rig.user import User
 
 CHECKOUT = Path(__file__).parents[2]
@@ -56,7 +57,7 @@ def install(tmp_path, repository):
 def test_the_wheel_rents_uploads_a_gated_model_trains_and_releases(tmp_path, repository, install, rig, tiny_model):
     run(uv.find_uv_bin(), "build", "--quiet", "--out-dir", tmp_path / "dist", cwd=repository)
     user = install(*(tmp_path / "dist").glob("*.whl"))
-    with contextlib.closing(Octa([machine("AAAA-AAAA-1", 0.1)], rig)) as market, Hub(tiny_model) as hub:
+    with contextlib.closing(Octa([Machine("AAAA-AAAA-1", 0.1)], rig)) as market, Hub(tiny_model) as hub:
         user.has_key(rig.key)
         user.has_account(market)
         user.environment |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(user.home / "hub")}
@@ -67,11 +68,11 @@ def test_the_wheel_rents_uploads_a_gated_model_trains_and_releases(tmp_path, rep
         user.run(*up)
 
         nodes = user.until_nodes(lambda node: node["updates"], "has learned")
-        [host] = market.hosts.values()
+        [host] = market.hosts
         assert set(host.run("ls /root/.fleet/models/*").split()) == set(hub.files) - {"training_args.bin"}
         assert not host.holds(hub.token)
         user.run("down")
-        assert not market.sessions and hub.token not in user.transcript
+        assert not market.rentals and hub.token not in user.transcript
     assert_learning_is_home(user, nodes)
 
 

@@ -116,6 +116,14 @@ def test_the_watcher_finishes_a_killed_up_and_keeps_the_time_limit(user, tiny):
     assert_learning_is_home(user, nodes)
 
 
+def test_each_node_takes_exactly_the_steps_asked_for_from_where_the_fleet_came_up(user, tiny):
+    for total in (3, 6):
+        user.run("up", "--steps", 3, *tiny)
+        until(lambda: user.json("list")[0]["state"] == "down", "the limit has ended the fleet")
+        assert [one["saved_step"] for one in user.json("identity", "list")] == [total]
+        assert "its 3 steps" in user.json("status")["warnings"][0]
+
+
 def test_a_node_that_cannot_load_its_model_fails_up_with_the_cause(user, tiny_model):
     broken = shutil.copytree(tiny_model, user.folder / "broken")
     (broken / "model.safetensors").write_bytes(b"not weights")

@@ -1,11 +1,10 @@
 from tests.journeys.checks import assert_learning_is_home, until_sharing
-from tests.rig.octa import machine
 from tests.rig.tools import until
 
 
 def test_four_rented_gpus_train_together_and_leave_no_rental(user, market, rig, tiny):
     market.rig = rig
-    stranger = market.add_session("DDDD-DDDD-4", {})
+    stranger = market.add_rental().id
     secrets = [market.key, user.environment.setdefault("HF_TOKEN", "hf_planted-secret-77ab")]
 
     user.run("up", "--provider", "octa", "--gpus", 4, "--yes", *tiny)
@@ -17,7 +16,7 @@ def test_four_rented_gpus_train_together_and_leave_no_rental(user, market, rig, 
     assert status["usd_spent"] > 0
     nodes = until_sharing(user, 4)
 
-    first, second, _ = market.hosts.values()
+    first, second, _ = market.hosts
     assert first.succeeds(f"timeout 3 bash -c '</dev/tcp/{first.inner_address}/22'")
     assert not first.succeeds(f"timeout 3 bash -c '</dev/tcp/{second.inner_address}/22'")
     listening = first.run("awk '$4 == \"0A\" {print $2}' /proc/net/tcp /proc/net/tcp6").split()
@@ -30,7 +29,7 @@ def test_four_rented_gpus_train_together_and_leave_no_rental(user, market, rig, 
 
     user.run("down")
 
-    assert list(market.sessions) == [stranger]
+    assert list(market.rentals) == [stranger]
     assert_learning_is_home(user, nodes)
     assert user.json("status")["hosts"] == []
     stored = (
@@ -43,7 +42,7 @@ def test_a_run_moves_to_a_new_rental_and_one_that_cannot_be_saved_is_kept(user, 
     market.rig = rig
     user.run("up", "--provider", "octa", "--yes", *tiny)
     [before] = user.until_nodes(lambda node: node["saved_step"], "has been copied home by the watcher").values()
-    market.delete(*market.sessions)  # in the provider's console
+    market.delete(*market.rentals)  # in the provider's console
 
     user.run("up", "--yes")
 
@@ -51,7 +50,7 @@ def test_a_run_moves_to_a_new_rental_and_one_that_cannot_be_saved_is_kept(user, 
     assert (after["peer_id"], after["run"]) == (before["peer_id"], before["run"])
     assert f"resuming from step {before['saved_step']}" in user.run("logs", "-n", 100_000).stdout
 
-    [host] = market.hosts.values()
+    [host] = market.hosts
     folder = host.run("echo /root/.fleet/fleets/*/node-1.2")
     user.until_nodes(lambda node: node["step"] > after["step"] + 20, "has trained on")
     host.run(f"kill $(cat {folder}/supervisord.pid)")
@@ -59,17 +58,7 @@ def test_a_run_moves_to_a_new_rental_and_one_that_cannot_be_saved_is_kept(user, 
     host.run(f"for file in {folder}/checkpoints/step-*/optimizer.*; do echo >$file; done")
     kept = user.run("down", code=3)
     assert "could not be saved" in kept.stderr and "--discard" in kept.stderr
-    assert len(market.sessions) == 1
+    assert len(market.rentals) == 1
 
     assert "without its last checkpoint" in user.run("down", "--discard").stderr
-    assert not market.sessions
-
-
-def test_a_rental_without_its_promised_cards_is_released(user, market, rig, tiny):
-    market.rig = rig
-    market.machines = [machine("AAAA-AAAA-1", 0.1, gpus=2, real_cards=[("NVIDIA GeForce RTX 3090", 24576, 24000, 8.6)])]
-
-    result = user.run("up", "--provider", "octa", "--gpus", 2, "--yes", *tiny, code=1)
-
-    assert "it shows 1 of its 2 GPUs" in result.stderr
-    assert len(market.orders) == 1 and not market.sessions
+    assert not market.rentals

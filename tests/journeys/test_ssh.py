@@ -17,7 +17,7 @@ def inspect_nodes(host):
 
 
 def test_docker_is_installed_and_nodes_run_as_containers(user, rig, tiny):
-    host = rig.start([CARD, CARD], can_run_docker=True)
+    host = rig.start([CARD, CARD], can_run_docker=True, bare=True)
     options = ["--host", host.address("alice"), "--ssh-key", rig.key, "--runtime", "docker", "--base-image", rig.image]
 
     refused = user.run("up", "--provider", "ssh", *options, *tiny, code=2)

@@ -8,7 +8,7 @@ from fleet_node.contract import checkpoint
 from fleet_node.reporter import Reporter
 from fleet_node.swarm.messages import SharedGroup, SharedRollout
 from fleet_node.swarm.pool import Pool
-from fleet_node.train.policy import Interrupted
+from fleet_node.train.policy import Interrupted, require_working_device
 from tests import builders
 
 
@@ -126,3 +126,11 @@ def test_running_out_of_memory_halves_the_batch_and_metrics_are_published(start,
 
     assert (node.size.groups, node.size.micro_batch) == (2, 4)
     assert 'fleet_node_steps_total{node="node-1"} 1.0' in (tmp_path / "metrics.prom").read_text()
+
+
+def test_a_device_that_multiplies_wrongly_is_refused(monkeypatch):
+    require_working_device("cpu", torch.bfloat16)
+    products = iter([torch.zeros(256, 256)])
+    monkeypatch.setattr(torch.Tensor, "__matmul__", lambda a, b: next(products, torch.matmul(a, b)))
+    with pytest.raises(OSError, match="multiplies matrices wrongly"):
+        require_working_device("cpu", torch.bfloat16)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import docker
 
-from tests.rig.image import VARIABLES, archive, base_image
+from tests.rig.image import VARIABLES, archive, base_image, stocked_image
 from tests.rig.tools import CACHE, until, uv_cache
 
 _START = """
@@ -71,16 +71,17 @@ class RigHost:
         return output.decode().strip()
 
     def holds(self, text):
-        """In a file that fleet or Ansible may have written, or in a process's variables. Mounted caches are not its."""
-        files = "find /root /tmp -xdev -type f -print0; printf '%s\\0' /proc/[0-9]*/environ"
-        return bool(self.run(f"{{ {files}; }} | xargs -0 grep -lsF {text} || :"))
+        """In a file that fleet or Ansible may have written, or in a process. Mounted caches are not its."""
+        self.container.put_archive("/", archive({"/sought": text}))
+        files = "find /root /tmp /*.sh -xdev -type f -print0 2>&-; printf '%s\\0' /proc/[0-9]*/{environ,cmdline}"
+        return bool(self.run(f"{{ {files}; }} | xargs -0 grep -lsFf /sought || :"))
 
     def wait_for_sshd(self):
         def answers():
             with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 5) as connection:
                 return connection.recv(4) == b"SSH-"
 
-        until(answers, "sshd answers", 60)
+        until(answers, "sshd answers")
 
     def remove(self):
         with contextlib.suppress(docker.errors.NotFound):
@@ -99,9 +100,12 @@ class Rig:
         self.client, self.key, self.image = client, key, base_image(client)
         self._hosts = []
 
-    def start(self, cards=(), can_run_docker=False, files=None, sshd="", port=None):
-        """root and alice, who has sudo, both accept the rig's key."""
-        api, name, port = self.client.api, f"fleet-rig-{uuid.uuid4().hex[:10]}", port or free_port()
+    def start(self, cards=(), can_run_docker=False, files=None, sshd="", command=None, variables=None, bare=False):
+        """root and alice, who has sudo, both accept the rig's key, unless `sshd` names another AuthorizedKeysFile.
+
+        A host has Python and curl unless it is bare.
+        """
+        api, name, port = self.client.api, f"fleet-rig-{uuid.uuid4().hex[:10]}", free_port()
         network = self.client.networks.create(name, options={"com.docker.network.driver.mtu": "1400"})
         # Linking to one cache makes an install of several gigabytes take seconds.
         shared = {"UV_CACHE_DIR": uv_cache(), "UV_LINK_MODE": "symlink", "PYTHONPYCACHEPREFIX": "/bytecode"}
@@ -118,7 +122,13 @@ class Rig:
             config |= {"MaskedPaths": [], "ReadonlyPaths": []}
         volumes = ["/var"]  # an engine's own file system may be slow, and cannot hold another engine
         created = api.create_container(
-            self.image, ["sh", "-c", _START], name=name, ports=[22], volumes=volumes, host_config=config
+            self.image if bare else stocked_image(self.client),
+            command or ["sh", "-c", _START],
+            name=name,
+            ports=[22],
+            volumes=volumes,
+            environment=variables,
+            host_config=config,
         )
         self._hosts.append(host := RigHost(self.client.containers.get(created["Id"]), network, port))
         settings = " ".join(f"{name}={value}" for name, value in (VARIABLES | shared).items())

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import docker
 
-from tests.rig.tools import CACHE, debian_program, require
+from tests.rig.tools import CACHE, debian_program, one_at_a_time, require
 
 _CERTIFICATES = "/etc/ssl/rig-bundle.crt"
 # A host has to trust the same package mirrors as this machine.
@@ -53,6 +53,17 @@ def _root_file_system():
     return path
 
 
+@one_at_a_time
+def stocked_image(client):
+    """With what many real images have. It saves each host a run of apt."""
+    tag = f"{base_image(client)}-stocked"
+    if not client.images.list(tag):
+        packages = "apt-get -qq update && apt-get -qq install python3-venv python3-apt curl"
+        client.images.build(fileobj=io.BytesIO(f"FROM {base_image(client)}\nRUN {packages}".encode()), tag=tag, rm=True)
+    return tag
+
+
+@one_at_a_time
 def base_image(client):
     bundle = Path(ssl.get_default_verify_paths().cafile or "/etc/ssl/certs/ca-certificates.crt").read_bytes()
     tag = (

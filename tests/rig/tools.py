@@ -9,6 +9,7 @@ import time
 import platformdirs
 import pytest
 import uv
+from filelock import FileLock
 
 CACHE = platformdirs.user_cache_path("fleet-tests", ensure_exists=True)
 
@@ -19,6 +20,18 @@ def require(condition, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def one_at_a_time(fill):
+    """For what fills a cache, because tests run side by side."""
+
+    @functools.wraps(fill)
+    def locked(*arguments):
+        with FileLock(CACHE / f"{fill.__name__}.lock"):
+            return fill(*arguments)
+
+    return locked
+
+
+@one_at_a_time
 def debian_program(package, name):
     """The installed program, or else Debian's package of it, unpacked into the cache."""
     if found := shutil.which(name):

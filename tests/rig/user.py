@@ -10,6 +10,7 @@ from pathlib import Path
 from tests.rig.tools import CACHE, until, uv_cache
 
 NOWHERE = "http://127.0.0.1:9"
+NO_MARKETS = dict.fromkeys(["OCTA_API_URL", "QUICKPOD_BASE_URL", "VAST_URL", "RUNPOD_API_BASE_URL"], NOWHERE)
 
 
 class User:
@@ -19,12 +20,14 @@ class User:
         for path in (self.home, self.folder, self.state / "host", CACHE / "envs"):
             path.mkdir(parents=True, exist_ok=True)
         (self.state / "host/envs").symlink_to(CACHE / "envs")
-        unwanted = re.compile(r"OCTA_|FLEET_|XDG_|SSH_|HF_TOKEN|PYTHONDONTWRITEBYTECODE|FORCE_COLOR")
+        unwanted = re.compile(
+            r"OCTA_|QUICKPOD_|VAST_|RUNPOD_|FLEET_|XDG_|SSH_|HF_TOKEN|PYTHONDONTWRITEBYTECODE|FORCE_COLOR"
+        )
         self.environment = {name: value for name, value in os.environ.items() if not unwanted.match(name)} | {
             "HOME": str(self.home),
             "FLEET_HOME": str(self.state),
             "UV_CACHE_DIR": uv_cache(),
-            "OCTA_API_URL": NOWHERE,
+            **NO_MARKETS,
             "HF_ENDPOINT": NOWHERE,
         }
         self.transcript = ""
@@ -42,17 +45,19 @@ class User:
         self.environment["PATH"] = f"{folder}{os.pathsep}{self.environment['PATH']}"
 
     def has_account(self, simulator):
-        self.environment |= {"OCTA_API_URL": simulator.url, "OCTA_API_KEY": simulator.key}
+        self.environment |= simulator.environment
 
     def start(self, *arguments, stdin=subprocess.DEVNULL):
         command = [self.program, *map(str, arguments)]
         pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(command, env=self.environment, cwd=self.folder, text=True, **pipes)
+        return subprocess.Popen(
+            command, env=self.environment, cwd=self.folder, text=True, start_new_session=True, **pipes
+        )
 
-    def run(self, *arguments, code=0):
-        process = self.start(*arguments)
+    def run(self, *arguments, code=0, typing=None):
+        process = self.start(*arguments, stdin=subprocess.DEVNULL if typing is None else subprocess.PIPE)
         try:
-            out, err = process.communicate()
+            out, err = process.communicate(typing)
         finally:
             process.kill()
         self.transcript += out + err

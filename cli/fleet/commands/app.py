@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fleet.commands import down, identity, image, look, up
+from fleet.commands import down, identity, image, look, money, up
 from fleet.errors import FleetError
 
 INTERRUPTED = 130
@@ -23,6 +23,10 @@ app.command()(look.logs)
 app.command()(down.down)
 app.command("list")(look.list_fleets)
 app.command()(look.doctor)
+app.command()(money.login)
+app.command()(money.offers)
+app.command()(money.cost)
+app.command()(money.sweep)
 app.add_typer(identity.app, name="identity")
 app.add_typer(image.app, name="image")
 

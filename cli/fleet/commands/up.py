@@ -17,7 +17,7 @@ WHERE, HOW_MUCH, LIMITS, WHAT, HOW = "Where", "How much", "Limits", "What", "How
 
 def up(
     provider: Annotated[
-        Text, option("local (the default), ssh, octa, or a comma-separated list.", "NAME", WHERE)
+        Text, option("local (the default), ssh, octa, quickpod, vast, runpod, a list, or any.", "NAME", WHERE)
     ] = None,
     host: Annotated[
         list[str] | None, option("A host of your own, or an SSH alias. Repeatable.", "USER@ADDR:PORT", WHERE)
@@ -34,6 +34,7 @@ def up(
     duration: Annotated[
         Text, option("Save and release after this long, or 'forever'. Rentals: 24h.", "TIME", LIMITS, "--for")
     ] = None,
+    steps: Annotated[Text, option("Save and release once each node has taken this many.", "N", LIMITS)] = None,
     task: Annotated[
         Text, option("arithmetic, reasoning-easy (CPUs' default) or reasoning (GPUs').", "NAME", WHAT)
     ] = None,

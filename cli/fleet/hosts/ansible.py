@@ -14,36 +14,19 @@ import ansible_runner
 
 from fleet import assets
 from fleet.config import secret_names
-from fleet.errors import Cancelled, HostError
-from fleet.hosts.ssh_target import PIN_NAME, Target, config_options
+from fleet.errors import Cancelled, HostError, Unreachable
+from fleet.hosts.ssh_target import ONLY_SHARED, Target, as_options
 
 _LIMIT_SECONDS = 45 * 60
 
 
 def _ssh_arguments(target: Target, folder: Path) -> str:
-    known_hosts = shutil.copy(target.pin, folder / "known_hosts")
-    options = {
-        "HostKeyAlias": PIN_NAME,
-        "UserKnownHostsFile": f'"{known_hosts}"',
-        "GlobalKnownHostsFile": "/dev/null",
-        "StrictHostKeyChecking": "yes",
-        "UpdateHostKeys": "no",
-        "CheckHostIP": "no",
-        "BatchMode": "yes",
-        "ForwardAgent": "no",
-        "ForwardX11": "no",
-        "ClearAllForwardings": "yes",
-        "RemoteCommand": "none",
-        "ServerAliveInterval": "15",
-        "ControlMaster": "auto",
-        "ControlPersist": "5s",
-    }
-    words = [word for name, value in options.items() for word in ("-o", f"{name}={value}")]
-    # A key that only the agent can open is offered by name only if its public half lies beside it.
-    if target.key and Path(f"{target.key}.pub").exists():
-        words += ["-o", "IdentitiesOnly=yes"]
-    keys = [word for path in target.key_files() for word in ("-i", str(path))]
-    return shlex.join([*config_options(), *words, *keys])
+    sharing = {"ControlMaster": "auto", "ControlPersist": "5s"}
+    if target.socket:
+        (folder / "shared").symlink_to(target.socket)
+        sharing = ONLY_SHARED | {"ControlPath": f"{folder}/shared"}
+    known_hosts = shutil.copyfile(target.pin, folder / "known_hosts")
+    return shlex.join([*as_options(sharing), *target.openssh_arguments(known_hosts)])
 
 
 def _complaint(event: dict[str, Any]) -> str:
@@ -57,13 +40,14 @@ def _complaint(event: dict[str, Any]) -> str:
 def run_playbook(
     target: Target, variables: dict[str, Any], on_task: Callable[[str], None], cancelled: threading.Event
 ) -> None:
-    failures = []
+    failures: list[HostError] = []
 
     def on_event(event: dict[str, Any]) -> bool:
         if event.get("event") == "runner_on_start":
             on_task(event["event_data"]["task"])
         elif event.get("event") in ("runner_on_failed", "runner_on_unreachable"):
-            failures.append(_complaint(event["event_data"]))
+            kind = HostError if event["event"] == "runner_on_failed" else Unreachable
+            failures.append(kind(f"Ansible failed at {_complaint(event['event_data'])}"))
         return False  # keep no artefact
 
     host = {"ansible_host": target.address.host, "ansible_port": target.port, "ansible_user": target.option("user")}
@@ -95,5 +79,5 @@ def run_playbook(
             raise Cancelled
         if run.status != "successful":
             with run.stdout as output:
-                cause = failures[-1] if failures else f"{run.status}: {output.read()[-600:].strip()}"
-            raise HostError(f"Ansible failed at {cause}")
+                ending = f"Ansible failed at {run.status}: {output.read()[-600:].strip()}"
+            raise failures[-1] if failures else HostError(ending)

@@ -134,6 +134,7 @@ class Link(ABC):
 
     root: str
     """That folder, as a shell word."""
+    forwards_ports = True
 
     @abstractmethod
     def _shell(self) -> Shell:

@@ -23,14 +23,14 @@ from fleet.hosts.link import Link, Pipe, Shell, hang_up, serve
 class Child:
     """A process whose standard input and output are one socket."""
 
-    def __init__(self, command: Sequence[str], environment: dict[str, str]) -> None:
+    def __init__(self, command: Sequence[str], environment: dict[str, str], folder: Path | None = None) -> None:
         self.socket, theirs = socket.socketpair()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed with this object
         weakref.finalize(self, self._errors.close)
         with theirs:
             end = theirs.fileno()
             self._process = subprocess.Popen(
-                command, stdin=end, stdout=end, stderr=self._errors, env=environment, process_group=0
+                command, stdin=end, stdout=end, stderr=self._errors, env=environment, cwd=folder, process_group=0
             )
         threading.Thread(target=self._process.wait, daemon=True).start()
 

@@ -13,7 +13,7 @@ from fleet.config import environment_without_secrets
 from fleet.errors import HostError, LoginRefused, Unreachable
 from fleet.hosts.link import CHUNK_BYTES, Link, Pipe, Shell
 from fleet.hosts.local import Child
-from fleet.hosts.ssh_target import Target
+from fleet.hosts.ssh_target import SSH_ROOT, Target
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks from its own thread
 _FAILURES = (paramiko.SSHException, OSError, EOFError)
@@ -29,13 +29,15 @@ class _Keys(AuthStrategy):
             yield InMemoryPrivateKey(self._target.option("user"), key)
 
 
-def has_login_key(target: Target) -> bool:
+def public_key(target: Target) -> str | None:
+    """The first that a login would try, as a line of authorized_keys."""
     with contextlib.closing(paramiko.Agent()) as agent:
-        return next(target.login_keys(agent), None) is not None
+        key = next(target.login_keys(agent), None)
+        return None if key is None else f"{key.get_name()} {key.get_base64()}"
 
 
 class SshLink(Link):
-    root = '"$HOME"/.fleet'
+    root = SSH_ROOT
 
     def __init__(self, target: Target, seconds: float) -> None:
         self.target = target

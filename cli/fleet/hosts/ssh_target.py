@@ -20,6 +20,9 @@ from fleet.settings import Address
 from fleet_node.contract.files import write_atomically
 
 PIN_NAME = "fleet-host"
+SSH_ROOT = '"$HOME"/.fleet'
+ONLY_SHARED = {"ControlMaster": "no", "ProxyCommand": "false"}
+"""Without these, ssh would open a connection of its own whenever the shared one fails."""
 
 
 def _openssh(*command: str) -> subprocess.CompletedProcess[str]:
@@ -37,6 +40,10 @@ def config_options() -> list[str]:
     return ["-F", str(config)] if config.is_file() else []
 
 
+def as_options(options: dict[str, str]) -> list[str]:
+    return [word for name, value in options.items() for word in ("-o", f"{name}={value}")]
+
+
 @dataclass(frozen=True)
 class Target:
     address: Address
@@ -45,6 +52,8 @@ class Target:
     rental: str | None
     """What tells this rental from others that have had its address."""
     options: dict[str, list[str]]
+    socket: Path | None = None
+    """Where its one connection is shared, if it takes only one."""
 
     @classmethod
     def resolve(cls, address: Address, key: Path | None, pins: Path, rental: str | None) -> "Target":
@@ -83,6 +92,29 @@ class Target:
             return ["ssh", *config_options(), "-o", "BatchMode=yes", *through, *onward, f"ssh://{last}"]
         command = self.option("proxycommand")
         return ["sh", "-c", f"exec {self._expand(command)}"] if command else None
+
+    def openssh_arguments(self, known_hosts: Path) -> list[str]:
+        """For `ssh` itself to use the same keys and pin. The first value of an option wins, so others go before."""
+        options = {
+            "HostKeyAlias": PIN_NAME,
+            "UserKnownHostsFile": f'"{known_hosts}"',
+            "GlobalKnownHostsFile": "/dev/null",
+            "StrictHostKeyChecking": "yes",
+            "HashKnownHosts": "no",
+            "UpdateHostKeys": "no",
+            "CheckHostIP": "no",
+            "BatchMode": "yes",
+            "ForwardAgent": "no",
+            "ForwardX11": "no",
+            "ClearAllForwardings": "yes",
+            "RemoteCommand": "none",
+            "ServerAliveInterval": "15",
+        }
+        # A key that only the agent can open is offered by name only if its public half lies beside it.
+        if self.key and (self.socket or Path(f"{self.key}.pub").exists()):
+            options["IdentitiesOnly"] = "yes"
+        keys = [word for path in self.key_files() for word in ("-i", str(path))]
+        return [*config_options(), *as_options(options), *keys]
 
     def login_keys(self, agent: paramiko.Agent) -> Iterator[paramiko.PKey]:
         """Named keys come first, because a server hangs up before it has heard all of a large agent."""

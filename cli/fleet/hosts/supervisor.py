@@ -1,12 +1,13 @@
 """The process runtime: each process runs under a supervisord of its own."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fleet import assets
 from fleet.hosts.link import CHUNK_BYTES, Link, at
 from fleet.hosts.runtime import STOP_SECONDS, Process
 
+LOG = "output.log"
 # A process id may have been reused since its file was written, so the command line must name the folder too.
 _ALIVE = """
     alive() {
@@ -69,11 +70,17 @@ class SupervisorRuntime:
         )
 
     def logs(self, folder: str, lines: int, follow: bool) -> Iterator[bytes]:
-        script = f"tail -n {lines} {at(folder + '/output.log')} 2>/dev/null || :"
+        return self.logs_of_all([folder], lines, follow)
+
+    def logs_of_all(self, folders: Sequence[str], lines: int, follow: bool) -> Iterator[bytes]:
+        """With several folders, tail puts a line `==> PATH <==` wherever it changes from one to another."""
+        paths = " ".join(at(f"{folder}/{LOG}") for folder in folders)
+        script = f"tail -n {lines} {paths} 2>/dev/null || :"
         if follow:  # tail would outlive the connection, so it is ended when the input closes
-            script = f"tail -n {lines} -F {at(folder + '/output.log')} 2>/dev/null & cat >/dev/null; kill $!"
+            script = f"tail -n {lines} -F {paths} 2>/dev/null & cat >/dev/null; kill $!"
         with self._link.open(script, silence=None if follow else 30) as command:
             yield from iter(lambda: command.read(CHUNK_BYTES), b"")
+            command.finish()
 
     def _run(self, folder: str, script: str) -> str:
         return self._link.run(f"folder={at(folder)}\n{_ALIVE}{script}", seconds=3 * STOP_SECONDS)

@@ -6,21 +6,23 @@ import time
 from collections.abc import Callable
 
 from fleet import units
-from fleet.errors import Cancelled, FleetError, HostError, LoginRefused, Unreachable
+from fleet.errors import Cancelled, FleetError, HostError, JobFailed, LoginRefused, Unreachable
 from fleet.model import Host, Node, Observation
+from fleet.ops.backstop import Backstop
 from fleet.ops.machine import Machine
 from fleet.ops.placement import Placer, recent_log
 from fleet.ops.prepare import prepare
 from fleet.ops.rentals import POLL_SECONDS, Rentals
+from fleet.plan import acceptance
 from fleet.plan.hosting import plan_host
 from fleet.plan.placing import Job
 from fleet.store.fleets import Store
 
-BOOT_SECONDS = 15 * 60
-KEY_SECONDS = 30
+KEY_SECONDS = 60
 """A marketplace may start sshd a little before it has installed the account's key."""
 SILENT_SECONDS = 120
 FIRST_ITERATION_SECONDS = 60 * 60
+_UNDER_WAY = ("training", "no-signal", "finished")
 _RECONNECTS = 2
 _CRASHES = 3
 
@@ -51,11 +53,24 @@ class BringUp:
     def _start(self, machine: Machine) -> None:
         self._say("probing")
         fleet = self._store.fleet()
+        Backstop(machine).keep_current()
+        self._check_promises(machine)
         plan = plan_host(machine.host, machine.facts, Job(fleet.settings, fleet.base), machine.nodes())
         plan.assign(machine.nodes(), [])  # a model that does not fit should fail before the packages are paid for
         environment = prepare(machine, plan, self._say, self._cancelled)
         Placer(machine, plan, environment, self._say).place()
         self._await_first_iterations(machine)
+
+    def _check_promises(self, machine: Machine) -> None:
+        store, rental = self._store, self._host().rental
+        if not rental or machine.host.has_trained or machine.nodes():
+            return
+        if fault := acceptance.broken_promise(rental.offer, machine.facts):
+            raise HostError(fault)
+        is_dearer = rental.usd_per_hour > rental.offer.usd_per_hour * 1.02 + 0.001  # providers round
+        if is_dearer and store.usd_per_hour() > store.fleet().confirmed_usd_per_hour:
+            price, offered = units.usd(rental.usd_per_hour), units.usd(rental.offer.usd_per_hour)
+            raise HostError(f"it is billed at {price} an hour, and it was offered at {offered}")
 
     def _pause(self, seconds: float) -> None:
         if self._cancelled.wait(seconds):
@@ -72,6 +87,10 @@ class BringUp:
         while (host := self._host()).rental and not host.has_trained:
             waiting_for = self._rentals.why_unsure(host.name) or host.rental.progress or "the provider"
             try:
+                if host.rental.trouble == "stopped":
+                    raise HostError("the provider has stopped it")
+                if host.rental.trouble == "no-ssh":
+                    raise LoginRefused(f"it came up without SSH; `fleet login {host.provider}` shows the key to add")
                 if host.address:
                     return Machine(self._store, host)
             except LoginRefused:
@@ -81,12 +100,12 @@ class BringUp:
                 waiting_for = "the SSH key to be accepted"
             except Unreachable as error:
                 waiting_for = f"SSH ({error})"
-            if time.monotonic() - began > BOOT_SECONDS:
-                raise HostError(f"it was not ready within {units.duration(BOOT_SECONDS)}: {waiting_for}")
+            if time.monotonic() - began > (allowed := host.rental.offer.boot_minutes * 60):
+                raise HostError(f"it was not ready within {units.duration(allowed)}: {waiting_for}")
             self._say(f"waiting: {waiting_for}")
             self._pause(POLL_SECONDS / 2)
             with contextlib.suppress(FleetError):
-                self._rentals.refresh()
+                self._rentals.refresh(host.provider)
         return Machine(self._store, host)
 
     def _await_first_iterations(self, machine: Machine) -> None:
@@ -95,7 +114,7 @@ class BringUp:
         first_starts: dict[str, int] = {}
         while True:
             seen, now = machine.observe(), time.monotonic()
-            waiting = [node for node in machine.nodes() if seen.health(node) not in ("training", "no-signal")]
+            waiting = [node for node in machine.nodes() if seen.health(node) not in _UNDER_WAY]
             if not waiting:
                 return
             for node in waiting:
@@ -103,7 +122,7 @@ class BringUp:
                     heard[node.name] = now
                     restarts = status.starts - first_starts.setdefault(node.name, status.starts)
                     if status.error and restarts:  # one failure may be a download that was cut short
-                        raise HostError(f"{node.name} failed: {status.error}")
+                        raise (HostError if status.is_hosts_fault else JobFailed)(f"{node.name} failed: {status.error}")
                     if restarts >= _CRASHES:
                         raise _failure(machine, node, "keeps being killed, perhaps for lack of RAM")
                 if now - heard[node.name] > SILENT_SECONDS:

@@ -6,20 +6,23 @@ the middle of an `up`.
 
 import contextlib
 import functools
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from filelock import FileLock, Timeout
 
 from fleet.errors import Cancelled, FleetError
-from fleet.model import Host, Offer
+from fleet.market import Offer
+from fleet.model import Host
+from fleet.ops import rejection
 from fleet.ops.bring_up import BringUp
 from fleet.ops.parallel import Report, in_background
 from fleet.ops.rentals import Rentals
-from fleet.ops.wind_down import wind_down
-from fleet.plan import money
+from fleet.ops.renting import Renting
+from fleet.ops.wind_down import WindDown, may_discard
 from fleet.store.fleets import Store
+
+_RENTING = "renting"
 
 
 def lock(store: Store) -> FileLock:
@@ -47,17 +50,20 @@ class Converge:
         self._store, self._report = store, report
         self.rentals = Rentals(store)
         self.problems: dict[str, str] = {}
+        self.came_up: list[Host] = []
+        self._renting = Renting(store, self.rentals, report)
         self._moving: dict[str, Future[None]] = {}
         self._coming: dict[str, BringUp] = {}
-        self._tried: set[tuple[str, bool]] = set()
+        self._tried: set[tuple[str, bool, bool]] = set()
+
+    def shrink(self) -> None:
+        self.rentals.refresh_all()  # the store keeps the reason of a failure, and owned hosts need no provider
+        self._move_hosts(only_leaving=True)
 
     def run(self, rent: Sequence[Offer] = ()) -> None:
-        with contextlib.suppress(FleetError):  # the store keeps the reason, and owned hosts need no provider
-            self.rentals.refresh()
-        # Those that leave go first: it frees their identities, and keeps the bill within the confirmed price.
-        self._move_hosts(only_leaving=True)
+        self.shrink()  # first: it frees identities, and keeps the bill within the confirmed price
         if rent:
-            self._moving["renting"] = in_background(lambda: self.rentals.rent_all(rent, self._report))
+            self._moving[_RENTING] = in_background(lambda: self._renting.rent_plan(rent))
         self._move_hosts(only_leaving=False)
 
     def _move_hosts(self, only_leaving: bool) -> None:
@@ -69,9 +75,12 @@ class Converge:
                     coming.cancel()
             for host in hosts.values():
                 is_due = host.leaving or (host.state == "pending" and not only_leaving)
-                if is_due and host.name not in self._moving and (host.name, host.leaving) not in self._tried:
-                    self._tried.add((host.name, host.leaving))
+                move = (host.rental.intent if host.rental else host.name, host.leaving, may_discard(host))
+                if is_due and host.name not in self._moving and move not in self._tried:
+                    self._tried.add(move)
                     self._moving[host.name] = self._begin(host)
+            if not only_leaving and _RENTING not in self._moving and self._store.fleet().gpus_to_replace:
+                self._moving[_RENTING] = in_background(self._renting.replace)
             if not self._moving:
                 return
             wait(self._moving.values(), timeout=0.25, return_when=FIRST_COMPLETED)
@@ -79,7 +88,7 @@ class Converge:
     def _begin(self, host: Host) -> Future[None]:
         say = functools.partial(self._report, host.name)
         if host.leaving:
-            return in_background(lambda: wind_down(self._store, self.rentals, host, say))
+            return in_background(WindDown(self._store, self.rentals, host, say).run)
         self._coming[host.name] = BringUp(self._store, self.rentals, host.name, say)
         return in_background(self._coming[host.name].run)
 
@@ -90,17 +99,19 @@ class Converge:
             if isinstance(error, Cancelled) or (was_coming and (host is None or host.leaving)):
                 continue
             if error:
-                self._fail(name, host, str(error) if isinstance(error, FleetError) else f"unexpected {error!r}")
-            elif was_coming:
+                self._fail(name, host, error)
+            elif was_coming and host:
                 self._store.hosts.set(name, state="ready", has_trained=True, problem=None)
+                self.came_up.append(host)
                 self._report(name, "ready")
 
-    def _fail(self, name: str, host: Host | None, problem: str) -> None:
-        self.problems[name] = "; ".join(filter(None, [self.problems.get(name), problem]))
+    def _fail(self, name: str, host: Host | None, error: BaseException) -> None:
+        problem = str(error) if isinstance(error, FleetError) else f"unexpected {error!r}"
         self._report(name, "failed")
-        self._store.hosts.set(name, state="failed", problem=problem)
         if host and host.rental and not host.has_trained and not host.leaving:
-            # Nodes may have trained on it for a while, if they resumed or another node was the one that failed.
-            has_work = any(status.last_step_at for status in self._store.seen_on(name).nodes.values())
-            self._store.hosts.set(name, leaving=True, save_until=time.time() + money.SAVE_SECONDS * has_work)
-            self._store.add_notice(f"{name} did not come up, so fleet releases it: {problem}")
+            rejection.reject(self._store, host, problem, rejection.cause_of(error))
+            return
+        self.problems[name] = "; ".join(filter(None, [self.problems.get(name), problem]))
+        self._store.hosts.set(name, state="failed", problem=problem)
+        if name == _RENTING:
+            self._store.add_notice(problem)

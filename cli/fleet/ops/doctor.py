@@ -45,7 +45,7 @@ def _finding(store: Store, job: Job, host: Host, facts: Facts | FleetError) -> H
     if isinstance(facts, FleetError):
         return HostFinding(name=host.name, examined=False, problems=[str(facts)])
     here, seen = store.nodes_on(host.name), store.seen_on(host.name)
-    usable, faults = job.usable_cards(facts, here)
+    usable, faults = job.on(host).usable_cards(facts, here)
     problems = [host.problem, facts.gpu_error, *faults]
     try:
         share = host.share or Share(cards=tuple(card.uuid for card in usable), cpu_nodes=0 if usable else 1)
@@ -55,7 +55,7 @@ def _finding(store: Store, job: Job, host: Host, facts: Facts | FleetError) -> H
     if facts.disk_free_mib < _LOW_DISK_MIB:
         problems.append(f"only {units.gib(facts.disk_free_mib)} of disk is free, and checkpoints need room; free some")
     for node in here if time.time() - seen.at < 60 else []:
-        if (status := seen.of(node)) and (health := seen.health(node)) not in ("starting", "training"):
+        if (status := seen.of(node)) and (health := seen.health(node)) not in ("starting", "training", "finished"):
             problems.append(f"{node.name} is {health}: {status.error or f'see `fleet logs {node.name}`'}")
     return HostFinding(
         name=host.name,

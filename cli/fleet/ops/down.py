@@ -36,9 +36,12 @@ def down(store: Store, names: Sequence[str], discard: bool, forget: bool, report
     old_notices = store.fleet().notices
     dismissed = _dismiss(store, names, discard)  # before the lock, so that an `up` in progress gives way
     with locked(store, report):
-        dismissed |= _dismiss(store, names, discard)
+        # That `up` may have added hosts, or put back an owned one. A rental's name may by now be another's.
+        owned = [host.name for host in store.hosts.all() if host.name in names and not host.rental]
+        if owned or not names:
+            dismissed |= _dismiss(store, owned, discard)
         converge = Converge(store, report)
-        converge.run()
+        converge.shrink()
         if forget:
             for host in store.hosts.all():
                 is_unlisted = converge.rentals.absences.get(host.name) in ("other-account", "untagged-twin")
@@ -59,14 +62,15 @@ def _dismiss(store: Store, names: Sequence[str], discard: bool) -> set[str]:
     with store.transaction():
         fleet, hosts = store.fleet(), store.hosts.all()
         chosen = [host for host in hosts if not names or host.name in names]
-        if all(host.leaving or host in chosen for host in hosts):
-            store.fleets.put(fleet.but(active=False))
+        if all(host in chosen or (host.leaving and not host.to_be_replaced) for host in hosts):
+            store.fleets.put(fleet.but(active=False, gpus_to_replace=0))
         else:
             settings = _without(fleet.settings, [host for host in chosen if not host.leaving])
             gone = sum(host.gpus for host in chosen if host.rental and not host.leaving)
             store.fleets.put(fleet.but(settings=settings, rented_gpus=max(0, fleet.rented_gpus - gone)))
         for host in chosen:
-            store.hosts.set(host.name, leaving=True, save_until=0.0 if discard else host.save_until)
+            save_until = 0.0 if discard else host.save_until
+            store.hosts.set(host.name, leaving=True, save_until=save_until, to_be_replaced=False)
     return {host.name for host in chosen}
 
 
@@ -77,7 +81,7 @@ def _without(settings: Settings, hosts: Sequence[Host]) -> Settings:
     dropped = {"local"} & names | (set() if kept else {"ssh"})
     cpu_nodes = sum(host.share.cpu_nodes for host in hosts if host.share)
     if settings.gpus is None and any(host.rental for host in hosts):  # a market without --gpus means one rental
-        dropped |= set(settings.markets)
+        dropped |= {"any", *settings.markets}
     return settings.but(
         host=kept,
         provider=tuple(name for name in settings.provider if name not in dropped),

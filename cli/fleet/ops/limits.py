@@ -1,7 +1,11 @@
 """Turns a limit that has been reached into a change of the wanted fleet. `converge` does the rest."""
 
+import contextlib
+
 from fleet import units
+from fleet.errors import FleetError
 from fleet.model import Host
+from fleet.ops import accounts
 from fleet.plan import money
 from fleet.store.fleets import Store
 
@@ -16,22 +20,49 @@ class Limits:
         store = self._store
         with store.transaction():
             fleet, hosts = store.fleet(), store.hosts.all()
-            reason = money.limit_reached(fleet, store.rentals(), store.usd_spent(now), now)
+            finished = [host for host in hosts if not host.leaving and self._has_finished(host)]
+            reason = money.limit_reached(fleet, bool(store.rentals()), store.usd_spent(now), now)
+            if finished and all(host in finished or host.leaving or self._is_empty(host) for host in hosts):
+                reason = reason or f"its {fleet.settings.steps} steps (--steps)"
             if reason and fleet.active:
                 store.fleets.put(fleet.but(active=False))
                 store.add_notice(f"the fleet reached {reason}, so it was saved and brought down")
             for host in hosts:
                 if reason:
                     self._dismiss(host, now)
-                elif host.rental and self._is_idle(host, bool(fleet.provider_problem), awake_seconds):
-                    store.add_notice(f"{host.name} made no update for {units.duration(money.IDLE_SECONDS)}: released")
-                    self._dismiss(host, now)
+                elif host in finished:
+                    self._dismiss(host, now, "has finished its steps")
+                elif host.rental and self._is_idle(host, host.provider in fleet.provider_problems, awake_seconds):
+                    self._dismiss(host, now, f"made no update for {units.duration(money.IDLE_SECONDS)}")
 
-    def _dismiss(self, host: Host, now: float) -> None:
-        if host.rental and host.save_until is None:
-            self._store.hosts.set(host.name, leaving=True, save_until=now + money.SAVE_SECONDS)
-        elif not host.leaving:
-            self._store.hosts.set(host.name, leaving=True)
+    def check_balances(self, now: float) -> None:
+        """A balance that cannot be read is not a low one."""
+        store = self._store
+        for name in {rental.offer.provider for rental in store.rentals()}:
+            with contextlib.suppress(FleetError):
+                provider = accounts.connect(name)
+                if money.is_low(balance := provider.balance_usd(), accounts.usd_per_hour(name, provider)):
+                    with store.transaction():
+                        for host in store.hosts.all():
+                            if host.rental and (host.provider, host.rental.account) == (name, provider.account):
+                                self._dismiss(host, now, f"is on a balance that is down to {units.usd(balance)}")
+
+    def _dismiss(self, host: Host, now: float, why: str | None = None) -> None:
+        """What a limit releases is not replaced."""
+        store = self._store
+        if host.rental and not host.leaving:
+            store.fleets.update(store.name, lambda fleet: fleet.but(rented_gpus=max(0, fleet.rented_gpus - host.gpus)))
+        if not host.leaving or (host.rental and host.save_until is None):
+            store.hosts.set(host.name, leaving=True, save_until=now + money.SAVE_SECONDS if host.rental else None)
+            if why:
+                store.add_notice(f"{host.name} {why}, so it was saved and {'released' if host.rental else 'stopped'}")
+
+    def _is_empty(self, host: Host) -> bool:
+        return host.state == "failed" and not self._store.nodes_on(host.name)
+
+    def _has_finished(self, host: Host) -> bool:
+        seen, nodes = self._store.seen_on(host.name), self._store.nodes_on(host.name)
+        return host.state == "ready" and bool(nodes) and all(seen.health(node) == "finished" for node in nodes)
 
     def _is_idle(self, host: Host, is_offline: bool, awake_seconds: float) -> bool:
         assert host.rental

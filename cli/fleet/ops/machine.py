@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -26,11 +27,17 @@ def _connect(store: Store, host: Host, seconds: float) -> Link:
     if host.address is None:
         raise Unreachable("it has no address yet")
     # paramiko and docker each take longer to import than most commands take to run.
+    from fleet.hosts.gateway import GatewayLink
     from fleet.hosts.ssh import SshLink
     from fleet.hosts.ssh_target import Target
 
-    rental = host.rental.intent if host.rental else None
-    return SshLink(Target.resolve(host.address, host.ssh_key, store.paths.host_keys, rental), seconds)
+    rental, paths = host.rental, store.paths
+    target = Target.resolve(host.address, host.ssh_key, paths.host_keys, rental.intent if rental else None)
+    if not (rental and rental.offer.login == "gateway"):
+        return SshLink(target, seconds)
+    own_key = paths.rental_key(rental.intent)
+    key = own_key if own_key.exists() else host.ssh_key
+    return GatewayLink(replace(target, key=key, socket=paths.rental_socket(rental.intent)), seconds)
 
 
 class Machine:
@@ -71,7 +78,7 @@ class Machine:
 
     def folder(self, node: Node) -> str:
         """Each placement has its own, so nothing of an older one can be taken for the present one's."""
-        return f"{self.fleet_folder}/{node.name}.{node.generation}"
+        return f"{self.fleet_folder}/{node.placement_name}"
 
     def nodes(self) -> list[Node]:
         return self.store.nodes_on(self.host.name)

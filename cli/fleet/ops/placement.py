@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleet import assets
+from fleet import assets, units
 from fleet.errors import FleetError, HostError
 from fleet.hosts.link import at
 from fleet.hosts.runtime import Process
@@ -18,6 +18,7 @@ from fleet.ops.machine import Machine
 from fleet.ops.prepare import code_folder
 from fleet.plan.hosting import HostPlan
 from fleet.plan.placing import Assignment
+from fleet.store.fleets import Store
 from fleet_node.contract import checkpoint, files
 from fleet_node.contract.files import write_atomically
 from fleet_node.contract.identity import Identity
@@ -40,6 +41,14 @@ def recent_log(machine: Machine, node: Node, lines: int) -> bytes:
     return bytes(log)
 
 
+def note_loss(store: Store, node: Node, error: FleetError) -> None:
+    assert node.placement
+    host, saved = store.hosts.get(node.placement.host), store.saved_step(node.placement.spec.run.id) or 0
+    work = host.rental.work.get(node.placement_name) if host and host.rental else None
+    lost = f"at least {units.count(max(0, work.step - saved), 'step')}" if work else "any later steps"
+    store.add_notice(f"{node.name} left without its last checkpoint ({error}); it keeps step {saved}, and loses {lost}")
+
+
 def evict(machine: Machine, node: Node, may_discard: bool = False) -> None:
     """Stop the node, bring its checkpoint and the end of its log home, and free its identity."""
     assert node.placement
@@ -48,13 +57,14 @@ def evict(machine: Machine, node: Node, may_discard: bool = False) -> None:
             write_atomically(machine.store.paths.last_log(node.name), log, durable=False)
     try:
         machine.runtime(node.placement.runtime).stop(machine.folder(node))
+        machine.observe()
     finally:
         try:
             save_checkpoint(machine, node)
         except FleetError as error:
             if not may_discard:
                 raise
-            machine.store.add_notice(f"{node.name} left without its last checkpoint: {error}")
+            note_loss(machine.store, node, error)
     machine.store.nodes.set(node.name, placement=None)
     machine.link.run(f"rm -rf {at(machine.folder(node))}")
 
@@ -122,8 +132,15 @@ class Placer:
         store.nodes.put(node.but(placement=self._placement(node, assignment, record.run)))
 
     def _placement(self, node: Node, assignment: Assignment, run: Run) -> Placement:
+        store, steps = self.machine.store, self.plan.job.settings.steps
+        first_step = store.first_step(run.id)
         spec = NodeSpec(
-            name=node.name, generation=node.generation, run=run, training=assignment.training, size=assignment.size
+            name=node.name,
+            generation=node.generation,
+            run=run,
+            training=assignment.training,
+            size=assignment.size,
+            last_step=steps and first_step + steps,
         )
         return Placement(
             host=self.machine.host.name,
@@ -131,7 +148,12 @@ class Placer:
             spec=spec,
             runtime=self.plan.software.runtime,
             software=assets.digest(assets.code_digest(), self.environment, self._threads),
+            tokens_before=node.placement.tokens_before if node.placement else self._tokens_saved(run),
         )
+
+    def _tokens_saved(self, run: Run) -> int:
+        saved = self.machine.store.whole_checkpoint(run.id)
+        return checkpoint.read_manifest(saved).progress.tokens if saved else 0
 
     @property
     def _threads(self) -> str:

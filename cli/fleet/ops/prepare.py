@@ -33,9 +33,10 @@ def prepare(machine: Machine, plan: HostPlan, say: Callable[[str], None], cancel
         machine.link.run(f'cd "$root"; exec sh {shlex.join(install)}', _INSTALL_SECONDS)
     elif steps:
         from fleet.hosts.ansible import run_playbook
+        from fleet.hosts.gateway import GatewayLink
         from fleet.hosts.ssh import SshLink
 
-        assert isinstance(machine.link, SshLink)
+        assert isinstance(machine.link, SshLink | GatewayLink)
         variables = {"fleet_steps": steps, "fleet_install": install, "fleet_needs_sudo": facts.uid != 0}
         run_playbook(machine.link.target, variables, lambda task: say(f"Ansible: {task}"), cancelled)
 

@@ -1,17 +1,19 @@
 """Works out what an `up` would do. It looks at hosts and markets, and changes neither."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fleet import config, units
 from fleet.errors import BadInput, FleetError, HostError
-from fleet.model import Base, Facts, Fleet, Host, Node, Offer
-from fleet.ops import models
+from fleet.market import Offer
+from fleet.model import Base, Facts, Fleet, Host, Node
+from fleet.ops import models, shopping
 from fleet.ops.machine import Machine
 from fleet.ops.parallel import Report, on_each
 from fleet.ops.rentals import Rentals
-from fleet.plan import money, offers
+from fleet.plan import cheapest, hardware, money, offers
 from fleet.plan.hosting import plan_host
 from fleet.plan.placing import Assignment, DoesNotFit, Job, share_out
 from fleet.settings import Address, Settings
@@ -28,6 +30,9 @@ class Proposal:
     hosts: list[Host] = field(default_factory=list)
     """Owned hosts, and the rentals that stay."""
     rent: list[Offer] = field(default_factory=list)
+    hours: float = 0.0
+    """How long those are expected to run."""
+    unfunded: str | None = None
     nodes: list[tuple[str, Assignment]] = field(default_factory=list)
     changes: dict[str, list[str]] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
@@ -40,8 +45,8 @@ class Proposal:
 
     @property
     def usd_per_hour(self) -> float:
-        kept = [host.rental.offer for host in self.hosts if host.rental]
-        return round(sum(offer.usd_per_hour for offer in kept + self.rent), 6)
+        kept = sum(host.rental.usd_per_hour for host in self.hosts if host.rental)
+        return round(kept + sum(offer.usd_per_hour for offer in self.rent), 6)
 
     @property
     def needs_consent(self) -> bool:
@@ -76,8 +81,13 @@ class Proposer:
         self._job = Job(settings, self._base(stored, fresh))
         self._check_ledger()
         self._nodes = [retire_runs(node) if fresh else node for node in store.nodes.all()]
-        started_at = stored.started_at if stored.active else time.time()
-        fleet = stored.but(settings=settings, base=self._job.base, started_at=started_at)
+        now, is_renting = time.time(), stored.active and bool(store.rentals())
+        fleet = stored.but(
+            settings=settings,
+            base=self._job.base,
+            started_at=stored.started_at if stored.active else now,
+            renting_since=stored.renting_since if is_renting else now,
+        )
         self._proposal = Proposal(fleet, fresh, store.hosts.all())
 
     def propose(self) -> Proposal:
@@ -88,7 +98,8 @@ class Proposer:
         if not proposal.nodes and (proposal.problems or not proposal.before):
             causes = [f"{name}: {problem}" for name, problem in proposal.problems.items()]
             raise FleetError("\n".join(causes)) if causes else BadInput("these options leave no node to start")
-        proposal.fleet = proposal.fleet.but(rented_gpus=wanted, confirmed_usd_per_hour=proposal.usd_per_hour)
+        price = money.price_to_confirm(proposal.fleet, proposal.usd_per_hour, bool(proposal.rent))
+        proposal.fleet = proposal.fleet.but(rented_gpus=wanted, confirmed_usd_per_hour=price)
         self._check_limits()
         return proposal
 
@@ -100,8 +111,7 @@ class Proposer:
             raise BadInput(f"--ssh-key {settings.ssh_key}: there is no such file")
         if settings.runtime == "docker" and not settings.host:
             raise BadInput("--runtime docker is for hosts given by --host; local nodes and rentals run as processes")
-        for market in settings.markets:
-            self._rentals.provider(market)
+        shopping.markets_to_rent_from(settings)
 
     def _base(self, stored: Fleet, fresh: bool) -> Base | None:
         name = self._settings.model
@@ -111,8 +121,8 @@ class Proposer:
 
     def _check_ledger(self) -> None:
         """A new watcher gets this command's API keys, so they must be able to release what is rented."""
-        if self._store.rentals():
-            self._rentals.refresh()
+        for failure in self._rentals.refresh_all():
+            raise failure
         for name, absence in self._rentals.absences.items():
             if absence == "other-account":
                 raise BadInput(f"{name}: {self._rentals.why_unsure(name)}")
@@ -168,17 +178,26 @@ class Proposer:
             if settings.gpus and wanted and settings.device != "cpu" and not proposal.problems:
                 proposal.problems["--gpus"] = f"the hosts have only {units.count(owned, 'usable GPU')}"
             return 0
-        kept = [host for host in proposal.before if host.provider in settings.markets and not host.leaving]
-        for host in sorted(kept, key=lambda host: -host.rental.offer.usd_per_hour if host.rental else 0):
-            if sum(other.gpus for other in kept) - host.gpus >= wanted:
-                kept.remove(host)
+        kept = self._rentals_to_keep(wanted)
         proposal.hosts += [host.but(ssh_key=settings.ssh_key, state="pending", problem=None) for host in kept]
         if (short := wanted - sum(host.gpus for host in kept)) > 0:
-            market = self._rentals.market(self._job, self._idle_nodes())
-            if (chosen := offers.cheapest(market.usable, short)) is None:
-                raise FleetError(market.why_not(short))
-            proposal.rent = chosen
+            room = (settings.max_price or math.inf) - proposal.usd_per_hour
+            choice = shopping.choose(self._store, proposal.fleet, short, self._idle_nodes(), room)
+            proposal.rent, proposal.hours, proposal.unfunded = choice.offers, choice.hours, choice.unfunded
+            proposal.notes += [*choice.notes, *filter(None, [choice.unfunded])]
         return wanted
+
+    def _rentals_to_keep(self, gpus: int) -> list[Host]:
+        """The cheapest of those that are still asked for."""
+        settings, held = self._settings, {}
+        for host in sorted(self._proposal.before, key=lambda host: not host.has_trained):
+            if (rental := host.rental) and host.provider in settings.markets and not host.leaving:
+                offer = rental.offer.but(id=host.name, machine=None, stock=1)
+                if rental.trouble != "stopped" and hardware.is_asked_for(offer.gpu_model, offer.vram_mib, settings):
+                    held[offer] = rental.usd_per_hour
+        best = cheapest.cheapest(list(held), gpus, held.__getitem__)
+        names = {offer.id for offer in (held if best is None else best)}
+        return [host for host in self._proposal.before if host.name in names]
 
     def _idle_nodes(self) -> list[Node]:
         staying = {host.name for host in self._proposal.hosts}
@@ -218,5 +237,8 @@ class Proposer:
             cost = units.usd(proposal.usd_per_hour)
             raise FleetError(f"the cheapest plan costs {cost} an hour, above --max-price {units.usd(most)}")
         spent = self._store.usd_spent(now) if proposal.fleet.active else 0
-        if reason := money.limit_reached(proposal.fleet, [h.rental for h in proposal.hosts if h.rental], spent, now):
+        if reason := money.limit_reached(proposal.fleet, proposal.usd_per_hour > 0, spent, now):
             raise BadInput(f"the fleet is already past {reason}, which counts from when it came up; raise it")
+        upfront = sum(offer.usd_for(0) for offer in proposal.rent)
+        if (budget := self._settings.budget) is not None and spent + upfront >= budget:
+            raise FleetError(f"downloads and minimum rental times would cost {units.usd(upfront)}; raise --budget")

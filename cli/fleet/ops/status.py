@@ -81,10 +81,11 @@ def summarise(store: Store) -> Summary:
 
 
 def bills(but: str | None = None) -> list[str]:
-    billing = {store.name: store.usd_per_hour() for store in every_store() if store.name != but and store.rentals()}
     return [
-        f"fleet {name} is billing {units.usd(price)} an hour; `fleet down --name {name}` ends that"
-        for name, price in billing.items()
+        f"fleet {store.name} is billing {units.usd(store.usd_per_hour())} an hour; `fleet down --name {store.name}` "
+        + ("ends that" if watcher.find(store) else "ends that. ITS WATCHER IS NOT RUNNING, so it has no limit")
+        for store in every_store()
+        if store.name != but and store.rentals()
     ]
 
 
@@ -118,19 +119,33 @@ def _look(store: Store, hosts: Sequence[Host]) -> None:
 
 def stored_status(store: Store, warnings: Sequence[str] = ()) -> FleetReport:
     fleet, summary, running = store.fleet(), summarise(store), watcher.find(store)
-    provider_problem = [f"the provider cannot be asked: {fleet.provider_problem}"] if fleet.provider_problem else []
     nodes: dict[str, list[Node]] = {}
     for node in store.nodes.all():
         if node.placement:
             nodes.setdefault(node.placement.host, []).append(node)
     return FleetReport(
         **summary.model_dump(include={"name", "state", "usd_per_hour", "usd_spent"}),
-        ends_at=money.deadline(fleet, store.rentals()) if fleet.active else None,
+        ends_at=money.deadline(fleet, bool(store.rentals())) if fleet.active else None,
         metrics_url=f"http://127.0.0.1:{running.metrics_port}/metrics" if running else None,
         watcher_pid=running.pid if running else None,
-        warnings=[*fleet.notices, *provider_problem, *warnings],
+        warnings=[*fleet.notices, *_renting_warnings(store), *warnings],
         hosts=[_host_report(store, host, nodes.get(host.name, [])) for host in store.hosts.all()],
     )
+
+
+def _renting_warnings(store: Store) -> list[str]:
+    fleet, hosts = store.fleet(), [host for host in store.hosts.all() if host.rental]
+    problems = {host.provider: fleet.provider_problems.get(host.provider) for host in hosts}
+    warnings = [f"{name} cannot be asked: {problem}" for name, problem in problems.items() if problem]
+    warnings += [
+        f"{host.name} is stopped at the provider, and its disk still bills; `fleet up` replaces it"
+        for host in hosts
+        if host.rental and host.rental.trouble == "stopped"
+    ]
+    missing = fleet.rented_gpus - fleet.gpus_to_replace - sum(host.gpus for host in hosts)
+    if fleet.active and missing > 0 and all(host.state != "pending" for host in hosts):
+        warnings.append(f"the fleet lacks {units.count(missing, 'GPU')}; `fleet up` rents what is missing")
+    return warnings
 
 
 def _host_report(store: Store, host: Host, nodes: Sequence[Node]) -> HostReport:
@@ -147,7 +162,7 @@ def _host_report(store: Store, host: Host, nodes: Sequence[Node]) -> HostReport:
         provider=host.provider,
         state=state,
         rental_id=host.rental.id if host.rental else None,
-        usd_per_hour=host.rental.offer.usd_per_hour if host.rental else 0.0,
+        usd_per_hour=host.rental.usd_per_hour if host.rental else 0.0,
         problem=host.problem or (seen.error if state == "unreachable" else None),
         nodes=[_node_report(store, host, node, seen) for node in nodes],
     )

@@ -2,18 +2,15 @@
 
 from collections.abc import Callable
 
-from fleet import config, units
+from fleet import config
 from fleet.errors import FleetError
 from fleet.model import Host
-from fleet.ops import models, watcher
+from fleet.ops import login, models, watcher
 from fleet.ops.converge import Converge, locked
 from fleet.ops.parallel import Report
 from fleet.ops.proposal import Proposal, Proposer, retire_runs
-from fleet.ops.rentals import Rentals
-from fleet.settings import Address
+from fleet.plan import money
 from fleet.store.fleets import Store
-
-_BALANCE_MINUTES = 30
 
 
 def propose(store: Store, options: config.Options, report: Report) -> Proposal:
@@ -25,7 +22,7 @@ def up(store: Store, options: config.Options, confirm: Callable[[Proposal], None
     """Returns what went wrong, by host. `confirm` raises to refuse."""
     while True:
         proposal = propose(store, options, report)
-        _check_account(store, proposal)
+        _check_accounts(store, proposal)
         # Runs that resume have their model fixed already.
         bases = [proposal.fleet.base or models.resolve(one.model) for _, one in proposal.nodes if not one.resumes]
         confirm(proposal)  # without the lock: an unanswered question must not hold up a limit
@@ -39,25 +36,16 @@ def up(store: Store, options: config.Options, confirm: Callable[[Proposal], None
                 return proposal.problems | converge.problems | _what_is_missing(store, proposal, converge)
 
 
-def _check_account(store: Store, proposal: Proposal) -> None:
+def _check_accounts(store: Store, proposal: Proposal) -> None:
+    if proposal.unfunded:
+        raise FleetError(proposal.unfunded)
+    fleet = proposal.fleet
     if not proposal.rent:
         return
-    from fleet.hosts.ssh import has_login_key
-    from fleet.hosts.ssh_target import Target
-
-    anywhere = Target.resolve(
-        Address(host="rental.invalid"), proposal.fleet.settings.ssh_key, store.paths.host_keys, None
-    )
-    if not has_login_key(anywhere):
-        raise FleetError(
-            "there is no SSH key to log in with: make one with ssh-keygen and add it to the provider's account, "
-            "name it with --ssh-key, or load one that has a passphrase with ssh-add"
-        )
-    for name in {offer.provider for offer in proposal.rent}:
-        mine = [offer for offer in proposal.rent if offer.provider == name]
-        needed = sum(offer.usd_per_hour * max(_BALANCE_MINUTES, offer.min_minutes) / 60 for offer in mine)
-        if (balance := Rentals(store).provider(name).balance_usd()) < needed:
-            raise FleetError(f"the {name} balance is {units.usd(balance)}; top it up to at least {units.usd(needed)}")
+    key = login.public_key(store, fleet.settings.ssh_key)
+    if key is None and any(offer.login != "gateway" for offer in proposal.rent):
+        raise FleetError(login.NO_SSH_KEY)
+    proposal.fleet = fleet.but(public_key=key or "")
 
 
 def _commit(store: Store, proposal: Proposal) -> bool:
@@ -70,9 +58,11 @@ def _commit(store: Store, proposal: Proposal) -> bool:
         stored = store.create()
         if (outline(store.hosts.all()), stored.active) != (outline(proposal.before), proposal.fleet.active):
             return False
-        store.fleets.put(proposal.fleet.but(id=stored.id, active=True, notices=()))
+        fleet = proposal.fleet.but(id=stored.id, active=True, first_steps=stored.first_steps if stored.active else {})
+        replacements = money.replacements_for(len(proposal.rent))
+        store.fleets.put(fleet.but(notices=(), replacements_left=replacements, gpus_to_replace=0, renting_halted=None))
         for host in proposal.leave:
-            store.hosts.set(host.name, leaving=True)
+            store.hosts.set(host.name, leaving=True, to_be_replaced=False)
         for host in proposal.hosts:
             if host.rental:
                 store.hosts.set(host.name, ssh_key=host.ssh_key, state="pending", problem=None)
@@ -85,11 +75,13 @@ def _commit(store: Store, proposal: Proposal) -> bool:
 
 
 def _what_is_missing(store: Store, proposal: Proposal, converge: Converge) -> dict[str, str]:
-    fleet = store.fleet()
+    fleet, gpus = store.fleet(), sum(host.gpus for host in converge.came_up if host.rental)
+    owned = {host.name for host in proposal.hosts if not host.rental and host.state != "failed"}
+    if gpus >= proposal.fleet.rented_gpus and owned <= {*(host.name for host in converge.came_up), *converge.problems}:
+        return {}
     if not fleet.active:
         return {store.name: "it was brought down before it was up"}
-    ready = [host for host in store.hosts.all() if host.state == "ready" and not host.leaving]
-    gpus = sum(host.gpus for host in ready if host.rental)
-    if not converge.problems and (gpus < fleet.rented_gpus or (proposal.nodes and not ready)):
-        return {store.name: "; ".join(fleet.notices) or "a host was taken out before it was up"}
+    unsaid = [notice for notice in fleet.notices if notice not in converge.problems.values()]
+    if unsaid or not converge.problems:
+        return {store.name: "; ".join(unsaid) or "a host was taken out before it was up"}
     return {}

@@ -11,6 +11,7 @@ import time
 from filelock import FileLock, Timeout
 
 from fleet.errors import FleetError
+from fleet.store import ledger
 from fleet.store.fleets import Store
 from fleet.store.paths import state_folder
 from fleet_node.contract.files import write_atomically
@@ -23,6 +24,7 @@ class Running(Value):
     token: str
     pid: int
     metrics_port: int
+    ledger_version: int = 1
 
 
 def lock(store: Store) -> FileLock:
@@ -45,7 +47,8 @@ def find(store: Store) -> Running | None:
     with contextlib.suppress(Timeout), lock(store).acquire(blocking=False):
         return None
     with contextlib.suppress(FileNotFoundError, ValueError):
-        return Running.model_validate_json(store.paths.runtime_file("watcher.json").read_bytes())
+        running = Running.model_validate_json(store.paths.runtime_file("watcher.json").read_bytes())
+        return running if running.ledger_version == ledger.VERSION else None  # an older one is to be replaced
     return None
 
 
@@ -76,10 +79,10 @@ def start(store: Store) -> Running:
 def revive(store: Store) -> Running:
     """Start one, unless this command lacks an API key that the watcher would need."""
     if rentals := store.rentals():
-        from fleet import providers
+        from fleet.ops import accounts
 
-        for rental in rentals:
-            providers.connect(rental.offer.provider)
+        for provider in {rental.offer.provider for rental in rentals}:
+            accounts.connect(provider)
     return start(store)
 
 

@@ -49,7 +49,7 @@ def plan_host(host: Host, facts: Facts, job: Job, here: Sequence[Node]) -> HostP
 
 
 def _cards(host: Host, facts: Facts, job: Job, here: Sequence[Node]) -> list[Card]:
-    usable, faults = job.usable_cards(facts, here)
+    usable, faults = job.on(host).usable_cards(facts, here)
     cards = [card for card in usable if host.share is None or card.uuid in host.share.cards]
     if len(cards) < host.gpus:
         raise HostError(facts.gpu_error or "; ".join(faults) or f"it shows {len(cards)} of its {host.gpus} GPUs")

@@ -1,10 +1,12 @@
-"""When a rental counts as gone, and when a fleet has reached a limit."""
+"""When a rental counts as gone, what a fleet may cost, and when it has reached a limit."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
 from fleet import units
-from fleet.model import Fleet, Listing, Rental
+from fleet.market import Listing, Offer, Rental
+from fleet.model import Fleet
 
 GRACE_SECONDS = 300
 """How long after its create a rental may be missing from the provider's list and still turn up."""
@@ -12,13 +14,21 @@ DEFAULT_LIMIT_SECONDS = 24 * 3600
 IDLE_SECONDS = 30 * 60
 SAVE_SECONDS = 10 * 60
 """How long a rental at a limit is kept while its checkpoints cannot be saved."""
+RESERVE_SECONDS = 30 * 60
+"""What a balance must still cover once its rentals have been saved."""
+BACKUP_SECONDS = 300.0
+BACKSTOP_SECONDS = 3600
+"""How long after a limit a rental ends itself, where it can."""
+BAD_MACHINE_SECONDS = 7 * 24 * 3600
+_HEADROOM = 1.25
 
 Absence = Literal["gone", "too-soon", "untagged-twin", "other-account"]
 
 
 def find_listing(rental: Rental, fleet_id: str, listings: Sequence[Listing]) -> Listing | None:
-    tags = (fleet_id, rental.intent)
-    return next((one for one in listings if one.id == rental.id or (one.fleet_id, one.intent) == tags), None)
+    if rental.id:
+        return next((one for one in listings if one.id == rental.id), None)
+    return next((one for one in listings if (one.fleet_id, one.intent) == (fleet_id, rental.intent)), None)
 
 
 def read_absence(rental: Rental, listings: Sequence[Listing], account: str, asked_at: float) -> Absence:
@@ -32,17 +42,43 @@ def read_absence(rental: Rental, listings: Sequence[Listing], account: str, aske
     return "gone"
 
 
-def deadline(fleet: Fleet, rentals: Sequence[Rental]) -> float | None:
-    limit = fleet.settings.time_limit
-    if isinstance(limit, float):
-        return fleet.started_at + limit
-    if limit is None and fleet.settings.budget is None and rentals:
-        return min(rental.created_at for rental in rentals) + DEFAULT_LIMIT_SECONDS
-    return None
+def price_to_confirm(fleet: Fleet, usd_per_hour: float, rents: bool) -> float:
+    """The plan is the cheapest, so a replacement needs room above it. An `up` that rents nothing adds none."""
+    most = fleet.settings.max_price or round(usd_per_hour * _HEADROOM, 6)
+    return most if rents else max(usd_per_hour, min(most, fleet.confirmed_usd_per_hour))
 
 
-def limit_reached(fleet: Fleet, rentals: Sequence[Rental], usd_spent: float, now: float) -> str | None:
-    if (end := deadline(fleet, rentals)) is not None and now >= end:
+def replacements_for(rentals: int) -> int:
+    return max(3, rentals // 2)
+
+
+def balance_to_rent(offers: Sequence[Offer], usd_per_hour_held: float) -> float:
+    """An hour of everything on the account, so that a new rental does not meet the reserve as it comes up."""
+    return usd_per_hour_held + sum(offer.usd_for(1) for offer in offers)
+
+
+def is_low(balance_usd: float, usd_per_hour: float) -> bool:
+    return balance_usd < usd_per_hour * (RESERVE_SECONDS + SAVE_SECONDS) / 3600
+
+
+def deadline(fleet: Fleet, is_renting: bool) -> float | None:
+    settings = fleet.settings
+    if isinstance(settings.time_limit, float):
+        return fleet.started_at + settings.time_limit
+    if (settings.time_limit, settings.budget, settings.steps) != (None, None, None):
+        return None
+    return fleet.renting_since + DEFAULT_LIMIT_SECONDS if is_renting else None
+
+
+def seconds_left(fleet: Fleet, usd_per_hour: float, usd_spent: float, now: float) -> float:
+    """Until the time limit or the budget is reached: infinite without either, and negative past one."""
+    end, budget = deadline(fleet, is_renting=True), fleet.settings.budget
+    by_budget = (budget - usd_spent) / usd_per_hour * 3600 if budget and usd_per_hour else math.inf
+    return min(math.inf if end is None else end - now, by_budget)
+
+
+def limit_reached(fleet: Fleet, is_renting: bool, usd_spent: float, now: float) -> str | None:
+    if (end := deadline(fleet, is_renting)) is not None and now >= end:
         return "its time limit (--for)"
     if (budget := fleet.settings.budget) is not None and usd_spent >= budget:
         return f"its budget of {units.usd(budget)} (--budget)"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fleet.errors import HostError
-from fleet.model import Base, Card, Facts, Node, RunRecord, Share, Slot
+from fleet.model import Base, Card, Facts, Host, Node, RunRecord, Share, Slot
 from fleet.plan import hardware, sizing
 from fleet.settings import Settings
 from fleet_node.contract.catalogue import DEFAULT_TASK
@@ -37,6 +37,10 @@ class Job:
 
     settings: Settings
     base: Base | None
+
+    def on(self, host: Host) -> "Job":
+        """--gpu and --min-vram chose a rental by its offer, which may spell the card's name in another way."""
+        return replace(self, settings=self.settings.but(gpu=None, min_vram=0)) if host.rental else self
 
     def task(self, slot: Slot) -> str:
         return self.settings.task or DEFAULT_TASK["cuda" if slot.on_gpu else "cpu"]

@@ -12,12 +12,13 @@ class Listener:
     peer_id: str
     host: str
     port: int
+    can_be_bridged: bool = True
 
 
 def whom_to_call(peer_id: str, host: str, listeners: Sequence[Listener]) -> list[Listener]:
     """Two hubs, each on a host of its own, and two nodes of the same host, which need no bridge."""
     first_on_host: dict[str, Listener] = {}
-    for listener in sorted(listeners):
+    for listener in sorted(listener for listener in listeners if listener.can_be_bridged):
         first_on_host.setdefault(listener.host, listener)
     hubs = list(first_on_host.values())[:HUBS]
     siblings = [listener for listener in sorted(listeners) if listener.host == host][:SIBLINGS]

@@ -1,68 +1,78 @@
 """OctaSpace. A rental is a container on a whole machine, and it has no name: the tags travel in its variables."""
 
-import contextlib
 import re
-from typing import Annotated, Any, Self, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+import yaml
+from pydantic import Field
 
-from fleet.assets import digest
-from fleet.errors import ProviderError
-from fleet.model import Listing, Offer
-from fleet.providers.octa_api import NotFound, OctaApi, credentials
-from fleet.settings import Address
+from fleet.errors import OfferGone
+from fleet.market import Listing, Offer, Order
+from fleet.providers.api import Declined, repeated
+from fleet.providers.provider import Provider, config_folder, read_config
+from fleet.providers.replies import Amount, Id, Label, Maybe, address, read, readable
 from fleet_node.contract.value import Count, Value
 
 _MICRO = 1e-6
 _FLEET_TAG, _INTENT_TAG = "FLEET_ID", "FLEET_INTENT"
-_Number = Annotated[float, BeforeValidator(lambda value: 0 if value in (None, "", "null") else value), Field(ge=0)]
-_Uuid = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,64}$")]
 Reply = TypeVar("Reply")
 
 
 class _Gpu(Value):
-    model: str = Field(max_length=200)
-    mem_total_mb: _Number
+    model: Label
+    mem_total_mb: Amount
+
+
+class _Record(Value):
+    uptime: Maybe[Amount] = None
+    stability: Maybe[Amount] = None
 
 
 class _Machine(Value):
     node_number: str = Field(max_length=64)
     gpus: list[_Gpu] = Field(min_length=1, max_length=64)
-    gpu_vendor: str | None = None
-    cuda_version: _Number = 0
+    gpu_vendor: Maybe[str] = None
+    cuda_version: Maybe[Amount] = None
     arch: str = "x86_64"
-    memory: _Number
-    disk: _Number
+    memory: Amount
+    disk: Amount
     base_price: Count
     storage_price: Count
-    min_rent_minutes: _Number = 0
+    traffic_price: Maybe[Amount] = None
+    min_rent_minutes: Maybe[Amount] = None
+    net_down_mbps: Maybe[Amount] = None
+    reliability: Maybe[_Record] = None
+    country: Maybe[Label] = None
 
 
 class _Created(Value):
-    uuid: _Uuid
+    uuid: Id
+
+
+class _Door(Value):
+    host: Any = None
+    port: Any = None
+    user: Any = None
+
+
+class _Ssh(Value):
+    direct: Maybe[_Door] = None
+    proxy: Maybe[_Door] = None
 
 
 class _Session(_Created):
-    node_number: str | None = None
-    status: str | None = None
-    progress: str | None = None
-    envs: dict[str, Any] | None = None
-    ssh: dict[str, Any] | None = None
-    charge_amount: float | None = None
+    service: str = "compute"
+    node_number: Maybe[str] = None
+    status: Maybe[str] = None
+    progress: Maybe[str] = None
+    envs: Maybe[dict[str, Maybe[Label]]] = None
+    ssh: Maybe[_Ssh] = None
+    charge_amount: Maybe[Amount] = None
 
 
 class _Balance(Value):
     balance: int
     decimals: int = Field(ge=0, le=18)
-
-
-def _read(shape: type[Reply], reply: Any) -> Reply:
-    try:
-        return TypeAdapter(shape).validate_python(reply)
-    except ValidationError as error:
-        first = error.errors()[0]
-        # Not chained: pydantic's own message quotes the reply, which holds credentials.
-        raise ProviderError(f"OctaSpace's reply is not as expected at {first['loc']}: {first['msg']}") from None
 
 
 def _machine_id(node_number: str) -> str:
@@ -73,84 +83,94 @@ def _machine_id(node_number: str) -> str:
 
 def _offer(machine: _Machine) -> Offer:
     smallest = min(machine.gpus, key=lambda gpu: gpu.mem_total_mb)
+    record = machine.reliability or _Record()
+    traffic = (machine.traffic_price or 0) * _MICRO  # which direction counts is not documented, so both do
     return Offer(
         provider="octa",
         id=_machine_id(machine.node_number),
+        machine=_machine_id(machine.node_number),
         gpu_model=smallest.model,
         gpus=len(machine.gpus),
         vram_mib=int(smallest.mem_total_mb),
-        cuda_major=int(machine.cuda_version),
+        cuda_major=int(machine.cuda_version or 0),
         ram_mib=int(machine.memory / 2**20),
         free_disk_gb=int(machine.disk / 2**30),
+        down_mbps=machine.net_down_mbps or None,
+        reliability=min((score / 100 for score in (record.uptime, record.stability) if score), default=None),
+        place=machine.country,
         machine_usd_per_hour=machine.base_price * _MICRO,
         disk_usd_per_gb_hour=machine.storage_price * _MICRO,
-        min_minutes=int(machine.min_rent_minutes),
+        usd_per_gb_in=traffic,
+        usd_per_gb_out=traffic,
+        min_minutes=int(machine.min_rent_minutes or 0),
     )
 
 
-def _address(session: _Session) -> Address | None:
-    if session.status == "ready":
-        for way in ("direct", "proxy"):
-            with contextlib.suppress(ValidationError):
-                return Address.model_validate((session.ssh or {}).get(way))
-    return None
+class Octa(Provider):
+    title = "OctaSpace"
+    default_url = "https://api.octa.space"
+    url_variables = ("OCTA_API_URL", "OCTA_BASE_URL")
+    key_variables = ("OCTA_API_KEY",)
+    key_prefix = "octa_ak_"
+    key_help = "make one in its console, under Account > Credentials > API Keys"
+    ssh_key_help = "add this public key to your account in OctaSpace's console"
 
-
-def _listing(session: _Session) -> Listing:
-    tags = {name: value for name, value in (session.envs or {}).items() if isinstance(value, str)}
-    address = _address(session)
-    without_ssh = session.status == "ready" and address is None
-    return Listing(
-        id=session.uuid,
-        offer_id=session.node_number and _machine_id(session.node_number),
-        fleet_id=tags.get(_FLEET_TAG),
-        intent=tags.get(_INTENT_TAG),
-        address=address,
-        progress="ready without SSH; is an SSH key set on the account?"
-        if without_ssh
-        else (session.progress or "")[:200],
-        charged_usd=None if session.charge_amount is None else session.charge_amount * _MICRO,
-    )
-
-
-class Octa:
-    def __init__(self, url: str, key: str) -> None:
-        self._api = OctaApi(url, key)
-        self.account = digest(key)
+    def _headers(self, key: str) -> dict[str, str]:
+        return super()._headers(key) | {"X-OCTA-APP": "swarm-fleet"}
 
     @classmethod
-    def from_environment(cls) -> Self:
-        return cls(*credentials())
+    def saved_by_own_tool(cls) -> tuple[str | None, str | None]:
+        for name in ("next.yaml", "config.yaml"):
+            saved = read_config(config_folder() / "octa" / name, yaml.safe_load)
+            if str(saved.get("api_key")).startswith(cls.key_prefix):  # the current API refuses older tokens
+                return saved["api_key"], saved.get("api_url")
+        return None, None
+
+    def _get(self, path: str, shape: type[Reply]) -> Reply:
+        return repeated(lambda: read(self.title, shape, self._api.once("GET", path)))
 
     def offers(self) -> list[Offer]:
-        offers = {}
-        for item in _read(list[Any], self._api.repeatable("GET", "/services/compute")):
-            with contextlib.suppress(ValidationError):  # one odd machine must not hide the market
-                machine = _Machine.model_validate(item)
-                if (machine.gpu_vendor or "").lower() == "nvidia" and machine.arch == "x86_64":
-                    offer = _offer(machine)
-                    offers[offer.id] = offer
-        return list(offers.values())
+        machines = readable(_Machine, self._get("/services/compute", list[Any]))
+        return [_offer(m) for m in machines if (m.gpu_vendor or "").lower() == "nvidia" and m.arch == "x86_64"]
 
     def balance_usd(self) -> float:
-        reply = _read(_Balance, self._api.repeatable("GET", "/accounts/balance"))
+        reply = self._get("/accounts/balance", _Balance)
         return reply.balance / 10.0**reply.decimals
 
-    def rent(self, offer: Offer, image: str, fleet_id: str, intent: str) -> str:
-        order = {
-            "node_number": offer.id,
-            "image": image,
-            "disk_size": offer.disk_gb,
+    def rent(self, order: Order) -> str:
+        body = {
+            "node_number": order.offer.id,
+            "image": order.image,
+            "disk_size": order.offer.disk_gb,
             "entrypoint": "sleep infinity",
             "ssh": True,
             "fm": False,  # a web file manager without a login
-            "envs": {_FLEET_TAG: fleet_id, _INTENT_TAG: intent},
+            "envs": {_FLEET_TAG: order.fleet_id, _INTENT_TAG: order.intent},
         }
-        return _read(_Created, self._api.once("POST", "/services/compute", order)).uuid
+        try:
+            return read(self.title, _Created, self._api.once("POST", "/services/compute", body)).uuid
+        except Declined as error:
+            if "not available" in str(error).lower():  # only the text tells a taken machine from an empty account
+                raise OfferGone(str(error)) from None
+            raise
 
     def rentals(self) -> list[Listing]:
-        items = _read(list[dict[str, Any]], self._api.repeatable("GET", "/sessions"))
-        return [_listing(_read(_Session, item)) for item in items if item.get("service", "compute") == "compute"]
+        return [self._listing(one) for one in self._get("/sessions", list[_Session]) if one.service == "compute"]
+
+    def _listing(self, session: _Session) -> Listing:
+        tags, ssh, is_ready = session.envs or {}, session.ssh or _Ssh(), session.status == "ready"
+        doors = [address(door.host, door.port, door.user) for door in (ssh.direct, ssh.proxy) if door and is_ready]
+        found = next(filter(None, doors), None)
+        return Listing(
+            id=session.uuid,
+            offer_id=session.node_number and _machine_id(session.node_number),
+            fleet_id=tags.get(_FLEET_TAG),
+            intent=tags.get(_INTENT_TAG),
+            address=found,
+            progress=self._api.without_secrets(session.progress or ""),
+            trouble="no-ssh" if is_ready and not found else None,
+            charged_usd=session.charge_amount * _MICRO if session.charge_amount else None,
+        )
 
     def is_gone(self, id: str) -> bool:
         return not self._is_known("GET", f"/services/{id}/info")
@@ -160,7 +180,9 @@ class Octa:
 
     def _is_known(self, method: str, path: str) -> bool:
         try:
-            self._api.repeatable(method, path)
-        except NotFound:
+            repeated(lambda: self._api.once(method, path))
+        except Declined as error:
+            if error.status != 404:
+                raise
             return False
         return True

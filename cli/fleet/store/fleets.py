@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fleet.errors import BadInput, FleetError
-from fleet.model import Fleet, Host, Node, Observation, Rental
+from fleet.market import BadMachine, Rental, Work
+from fleet.model import Fleet, Host, Node, Observation
 from fleet.store.ledger import Ledger, Table
 from fleet.store.paths import FleetPaths, state_folder
 from fleet_node.contract import checkpoint
@@ -35,9 +36,13 @@ class Store:
         self.nodes = Table(ledger, name, "node", Node)
         self.observations = Table(ledger, name, "observation", Observation)
         self.ended_rentals = Table(ledger, name, "ended-rental", Rental, key="intent")
+        self.bad_machines = Table(ledger, "", "bad-machine", BadMachine)  # all fleets share these
 
     def find(self) -> Fleet | None:
-        return self.fleets.get(self.name)
+        fleet = self.fleets.get(self.name)
+        if fleet and not fleet.renting_since and (rentals := self.rentals()):  # as version 1 counted it
+            return fleet.but(renting_since=min(rental.created_at for rental in rentals))
+        return fleet
 
     def fleet(self) -> Fleet:
         if fleet := self.find():
@@ -61,8 +66,33 @@ class Store:
 
     def record(self, observation: Observation) -> None:
         with self.transaction():
-            if self.hosts.get(observation.name):
+            if host := self.hosts.get(observation.name):
                 self.observations.put(observation)
+                if host.rental and (work := self._work_in(observation)):
+                    self.change_rental(host.rental, work=host.rental.work | work)
+
+    def _work_in(self, seen: Observation) -> dict[str, Work]:
+        return {
+            node.placement_name: Work(step=done.step, tokens=max(0, done.tokens - node.placement.tokens_before))
+            for node in self.nodes_on(seen.name)
+            if node.placement and (status := seen.of(node)) and (done := status.progress).step
+        }
+
+    def first_step(self, run_id: str) -> int:
+        """Where the run stood when the fleet came up, or when it first ran since."""
+        with self.transaction():
+            fleet = self.fleet()
+            if run_id not in fleet.first_steps:
+                fleet = fleet.but(first_steps=fleet.first_steps | {run_id: self.saved_step(run_id) or 0})
+                self.fleets.put(fleet)
+        return fleet.first_steps[run_id]
+
+    def note_provider_problem(self, provider: str, problem: str | None) -> None:
+        with self.transaction():
+            fleet = self.fleet()
+            problems = {name: text for name, text in (fleet.provider_problems | {provider: problem}).items() if text}
+            if problems != fleet.provider_problems:
+                self.fleets.put(fleet.but(provider_problems=problems))
 
     def add_notice(self, text: str) -> None:
         self.fleets.update(self.name, lambda fleet: fleet.but(notices=(*fleet.notices[-19:], text)))
@@ -70,8 +100,17 @@ class Store:
     def rentals(self) -> list[Rental]:
         return [host.rental for host in self.hosts.all() if host.rental]
 
+    def host_of(self, rental: Rental) -> Host | None:
+        """By the intent, because a host's name is used again."""
+        return self.hosts.find("$.rental.intent", rental.intent)
+
+    def change_rental(self, rental: Rental, **fields: object) -> None:
+        with self.transaction():
+            if (host := self.host_of(rental)) and host.rental:
+                self.hosts.put(host.but(rental=host.rental.but(**fields)))
+
     def usd_per_hour(self) -> float:
-        return round(sum(rental.offer.usd_per_hour for rental in self.rentals()), 6)
+        return round(sum(rental.usd_per_hour for rental in self.rentals()), 6)
 
     def usd_spent(self, now: float) -> float:
         """Since the fleet last came up."""
@@ -82,7 +121,10 @@ class Store:
     def end_rental(self, name: str, now: float) -> None:
         with self.transaction():
             if (host := self.hosts.get(name)) and host.rental:
-                self.ended_rentals.put(host.rental.but(ended_at=now))
+                self.ended_rentals.put(host.rental.but(ended_at=now, host=name))
+                if host.to_be_replaced:
+                    self.fleets.set(self.name, gpus_to_replace=self.fleet().gpus_to_replace + host.gpus)
+                self.paths.forget_rental(host.rental.intent)
             self.remove_host(name)
 
     def remove_host(self, name: str) -> None:

@@ -12,7 +12,8 @@ from filelock import FileLock
 from fleet.errors import FleetError
 from fleet_node.contract.value import Value
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has the same table. Its records lack fields, which have defaults or which `Store.find` fills in."""
 _SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     CREATE TABLE IF NOT EXISTS records (
@@ -31,7 +32,7 @@ class Ledger:
         [(version,)] = self.execute("PRAGMA user_version")
         if version > VERSION:
             raise FleetError(f"{self._path} was written by a newer fleet (format {version}); upgrade fleet")
-        if version == 0:
+        if version < VERSION:
             with FileLock(folder / "ledger.lock"):  # switching to WAL does not wait for other connections
                 self._db.executescript(_SCHEMA)
         self.execute("PRAGMA synchronous = FULL")
@@ -76,6 +77,11 @@ class Table(Generic[Record]):
     def get(self, name: str) -> Record | None:
         sql = "SELECT json FROM records WHERE kind = ? AND fleet = ? AND name = ?"
         rows = self._ledger.execute(sql, *self._scope, name)
+        return self._record.model_validate_json(rows[0][0]) if rows else None
+
+    def find(self, json_path: str, value: str) -> Record | None:
+        sql = "SELECT json FROM records WHERE kind = ? AND fleet = ? AND json_extract(json, ?) = ?"
+        rows = self._ledger.execute(sql, *self._scope, json_path, value)
         return self._record.model_validate_json(rows[0][0]) if rows else None
 
     def put(self, record: Record) -> None:

@@ -26,6 +26,10 @@ def data_folder() -> Path:
     return _private(_home() or platformdirs.user_data_path("fleet"))
 
 
+def keys_folder() -> Path:
+    return _private((_home() or platformdirs.user_config_path("fleet")) / "keys")
+
+
 class FleetPaths:
     def __init__(self, name: str) -> None:
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,62}", name):
@@ -37,6 +41,16 @@ class FleetPaths:
 
     def runtime_file(self, suffix: str) -> Path:
         return _private(self._state / "run") / f"{self.name}.{suffix}"
+
+    def rental_key(self, intent: str) -> Path:
+        return _private(self._state / "rentals") / f"{intent}.key"
+
+    def rental_socket(self, intent: str) -> Path:
+        return self.rental_key(intent).with_suffix(".ssh")
+
+    def forget_rental(self, intent: str) -> None:
+        for path in self.rental_key(intent).parent.glob(f"{intent}.*"):
+            path.unlink(missing_ok=True)
 
     def identity(self, node: str) -> Path:
         return _private(self._data / "fleets" / self.name / "identities") / f"{node}.key"

@@ -9,9 +9,8 @@ from fleet import units
 from fleet.ops.proposal import Proposal
 from fleet.plan import money
 from fleet.plan.placing import Assignment
+from fleet.views import offers
 from fleet.views.terminal import say, table
-
-_OFFER_KEYS = {"provider", "id", "gpu_model", "gpus", "vram_mib", "disk_gb"}
 
 
 def _gpu(node: Assignment) -> str | None:
@@ -20,10 +19,9 @@ def _gpu(node: Assignment) -> str | None:
 
 def as_json(proposal: Proposal) -> dict[str, Any]:
     return {
-        "rent": [
-            offer.model_dump(include=_OFFER_KEYS) | {"usd_per_hour": offer.usd_per_hour} for offer in proposal.rent
-        ],
+        "rent": [offers.as_json(offer) for offer in proposal.rent],
         "usd_per_hour": proposal.usd_per_hour,
+        "max_usd_per_hour": proposal.fleet.confirmed_usd_per_hour,
         "nodes": [
             {
                 "host": host,
@@ -39,23 +37,13 @@ def as_json(proposal: Proposal) -> dict[str, Any]:
         "leave": [host.name for host in proposal.leave],
         "system_changes": proposal.changes,
         "problems": proposal.problems,
+        "notes": proposal.notes,
     }
 
 
 def show(proposal: Proposal, to: Console) -> None:
     if proposal.rent:
-        rows = [
-            (
-                o.provider,
-                o.id,
-                f"{o.gpus} x {o.gpu_model}",
-                units.gib(o.vram_mib),
-                f"{o.disk_gb} GB",
-                units.usd(o.usd_per_hour),
-            )
-            for o in proposal.rent
-        ]
-        to.print(table(["Rent from", "Offer", "GPUs", ">VRAM", ">Disk", ">An hour"], rows), "")
+        to.print(offers.as_table(proposal.rent), "")
     if proposal.nodes:
         to.print(table(["Host", "On", "Model", "Task", "Batch", "Run"], [_row(*pair) for pair in proposal.nodes]), "")
     for host in proposal.leave:
@@ -73,17 +61,29 @@ def show(proposal: Proposal, to: Console) -> None:
 def _row(host: str, node: Assignment) -> tuple[object, ...]:
     size = node.size
     batch = f"{size.groups}x{node.training.num_generations} {'4-bit' if size.four_bit else size.precision}"
-    where = str(_gpu(node)).removeprefix("NVIDIA ").removeprefix("GeForce ") if node.slot.on_gpu else "CPU"
+    where = offers.short_name(str(_gpu(node))) if node.slot.on_gpu else "CPU"
     return host, where, node.model.rpartition("/")[2], node.task, batch, "resumes" if node.resumes else "new"
 
 
 def _show_money(proposal: Proposal, to: Console) -> None:
-    fleet, price, now = proposal.fleet, proposal.usd_per_hour, time.time()
-    end = money.deadline(fleet, [host.rental for host in proposal.hosts if host.rental])
-    if end is None and fleet.settings.time_limit is None and fleet.settings.budget is None:
-        end = now + money.DEFAULT_LIMIT_SECONDS
-    limits = [f"in {units.duration(end - now)} (--for)"] if end else []
-    limits += [f"at {units.usd(fleet.settings.budget)} (--budget)"] if fleet.settings.budget else []
-    say(f"Price: {units.usd(price)} an hour, plus traffic.", "bold", to)
+    fleet, price, settings = proposal.fleet, proposal.usd_per_hour, proposal.fleet.settings
+    traffic = sum(offer.traffic_usd(proposal.hours) for offer in proposal.rent)
+    beside = f", plus about {units.usd(traffic)} of traffic in {units.duration(proposal.hours * 3600)}"
+    say(f"Price: {units.usd(price)} an hour{beside if traffic else ''}.", "bold", to)
+    if proposal.rent:
+        say(f"If a rental has to be replaced, at most {units.usd(fleet.confirmed_usd_per_hour)} an hour.", to=to)
+    if least := sum(offer.min_minutes / 60 * offer.usd_per_hour for offer in proposal.rent):
+        say(f"Minimum rental times cost {units.usd(least)}, however soon you stop.", to=to)
+
+    end = money.deadline(fleet, is_renting=True)
+    limits = [f"in {units.duration(end - time.time())} (--for)"] if end else []
+    limits += [f"at {units.usd(settings.budget)} (--budget)"] if settings.budget else []
+    limits += [f"after {units.count(settings.steps, 'step')} (--steps)"] if settings.steps else []
     say(f"The fleet is saved and released {' or '.join(limits)}." if limits else "It bills until `fleet down`.", to=to)
-    say(f"Limits hold only while this machine is awake: 12 hours asleep would cost {units.usd(12 * price)}.", to=to)
+    idle, reserve = units.duration(money.IDLE_SECONDS), units.duration(money.RESERVE_SECONDS)
+    say(f"A rental also goes after {idle} without an update, or while its balance still covers {reserve}.", to=to)
+    say(f"Limits hold only while this machine is awake: 12 hours asleep could cost {units.usd(12 * price)}.", to=to)
+    held = [host.rental.offer for host in proposal.hosts if host.rental]
+    if limits and (names := sorted({offer.provider for offer in held + proposal.rent if offer.ends_itself})):
+        late = units.duration(money.BACKSTOP_SECONDS)
+        say(f"If it sleeps, rentals at {' and '.join(names)} end themselves {late} after a limit, unsaved.", to=to)

@@ -7,7 +7,7 @@ from fleet import units
 from fleet.ops.status import FleetReport, HostReport, NodeReport, Summary
 from fleet.views.terminal import out, say, table, text
 
-_STYLES = {"training": "green", "starting": "cyan", "no-signal": "yellow", "leaving": "yellow"}
+_STYLES = {"training": "green", "finished": "green", "starting": "cyan", "no-signal": "yellow", "leaving": "yellow"}
 _HEADINGS = ["Host", "Node", "State", "Model", ">Step", ">Reward", ">Acc.", ">Peers", ">Adopted"]
 
 
@@ -37,7 +37,7 @@ def show(report: FleetReport, with_problems: bool = True) -> None:
             if problem:
                 say(f"{name}: {problem}", "red")
     for warning in report.warnings:
-        say(warning, "yellow")
+        say(warning, "bold red" if "WATCHER IS NOT RUNNING" in warning else "yellow")
     if report.metrics_url:
         say(f"Metrics: {report.metrics_url}", "dim")
 

@@ -6,13 +6,19 @@ import logging.handlers
 import os
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 
 from filelock import Timeout
 
+from fleet.errors import FleetError
 from fleet.ops import converge, watcher
 from fleet.ops.limits import Limits
 from fleet.ops.parallel import in_background
+from fleet.ops.rentals import Rentals
+from fleet.ops.wind_down import may_discard
+from fleet.plan import money
+from fleet.store import ledger
 from fleet.store.fleets import Store
 from fleet.watch import metrics
 from fleet.watch.bridge import Bridge
@@ -21,6 +27,7 @@ from fleet.watch.poller import Poller
 log = logging.getLogger("fleet.watch")
 TICK_SECONDS = 0.25
 CONVERGE_SECONDS = 30.0
+BALANCE_SECONDS = 60.0
 
 
 class Watcher:
@@ -28,37 +35,60 @@ class Watcher:
         self._store = store
         self._limits, self._bridge = Limits(store), Bridge(store)
         self._pollers: dict[str, Poller] = {}
-        self._converging: Future[None] | None = None
-        self._converge_due = 0.0
-        self._leaving: set[tuple[str, float | None]] = set()
+        self._duties: dict[str, tuple[Future[None], float]] = {}
+        self._leaving: set[tuple[str, bool]] = set()
+        self._overdue: dict[str, float] = {}
 
     def tick(self) -> None:
-        now = time.monotonic()
-        self._limits.enforce(time.time(), now)
+        self._limits.enforce(time.time(), time.monotonic())
         hosts = self._store.hosts.all()
         placed = {node.placement.host for node in self._store.nodes.all() if node.placement}
         for name in placed:
             if name not in self._pollers or not self._pollers[name].is_alive():
                 self._pollers[name] = Poller(self._store, name, self._bridge)
                 self._pollers[name].start()
-        if self._converging and not self._converging.done():
-            return
-        if self._converging and (error := self._converging.exception()):
-            log.error("converging failed", exc_info=error)
-        self._converging = None
-        leaving = {(host.name, host.save_until) for host in hosts if host.leaving}
+        if any(host.rental for host in hosts):
+            self._every(BALANCE_SECONDS, self._check_balances)
+            self._every(CONVERGE_SECONDS, self._release_overdue)
+        leaving = {(host.name, may_discard(host)) for host in hosts if host.leaving}
         has_work = any(host.rental or host.leaving or host.state == "pending" for host in hosts)
-        if has_work and (now >= self._converge_due or leaving - self._leaving):
-            self._leaving, self._converge_due = leaving, now + CONVERGE_SECONDS
-            self._converging = in_background(self._converge)
+        pause = 0 if leaving - self._leaving else CONVERGE_SECONDS
+        if (has_work or self._store.fleet().gpus_to_replace) and self._every(pause, self._converge):
+            self._leaving = leaving
+
+    def _every(self, seconds: float, duty: Callable[[], None]) -> bool:
+        """Begin the duty beside the others, if it is due and has ended since it last began."""
+        if last := self._duties.get(duty.__name__):
+            future, began = last
+            if not future.done() or time.monotonic() < began + seconds:
+                return False
+            if error := future.exception():
+                log.error("%s failed", duty.__name__, exc_info=error)
+        self._duties[duty.__name__] = in_background(duty), time.monotonic()
+        return True
+
+    def _check_balances(self) -> None:
+        self._limits.check_balances(time.time())
 
     def _converge(self) -> None:
-        """It finishes what a command left half done, and what a limit began. It rents nothing."""
+        """It finishes what a command left half done, and what a limit began. It rents only replacements."""
         with contextlib.suppress(Timeout), converge.lock(self._store).acquire(blocking=False):
             work = converge.Converge(self._store, lambda host, text: log.info("%s: %s", host, text))
             work.run()
             for name, problem in work.problems.items():
                 log.warning("%s: %s", name, problem)
+
+    def _release_overdue(self) -> None:
+        """A command that is suspended, as by Ctrl-Z, holds the lock for ever. The bill must end all the same."""
+        store, now = self._store, time.monotonic()
+        due = [host.rental for host in store.hosts.all() if host.rental and host.leaving and may_discard(host)]
+        self._overdue = {rental.intent: self._overdue.get(rental.intent, now) for rental in due}
+        for rental in (one for one in due if now - self._overdue[one.intent] > money.SAVE_SECONDS + CONVERGE_SECONDS):
+            try:
+                Rentals(store).release(rental)
+                store.add_notice(f"rental {rental.id} was released unsaved, because a command held the fleet's lock")
+            except FleetError as error:
+                log.warning("rental %s: %s", rental.id, error)
 
 
 def main(name: str, token: str) -> None:
@@ -67,7 +97,10 @@ def main(name: str, token: str) -> None:
     logging.basicConfig(handlers=[handler], format="%(asctime)s %(message)s")
     log.setLevel(logging.INFO)
     with watcher.lock(store).acquire(timeout=50):
-        watcher.announce(store, watcher.Running(token=token, pid=os.getpid(), metrics_port=metrics.serve(store)))
+        port = metrics.serve(store)
+        watcher.announce(
+            store, watcher.Running(token=token, pid=os.getpid(), metrics_port=port, ledger_version=ledger.VERSION)
+        )
         work, tick_due = Watcher(store), 0.0
         while watcher.is_wanted(store, token):
             if time.monotonic() >= tick_due:

@@ -43,7 +43,9 @@ class Bridge:
     ) -> None:
         host, nodes = machine.host.name, machine.nodes()
         alive = [(node, status) for node in nodes if (status := seen.of(node)) and seen.health(node) != "down"]
-        self._listeners[host] = [Listener(n.peer_id, host, s.swarm_port) for n, s in alive if s.swarm_port]
+        self._listeners[host] = [
+            Listener(n.peer_id, host, s.swarm_port, machine.link.forwards_ports) for n, s in alive if s.swarm_port
+        ]
         peer_ids = frozenset(node.peer_id for node in self._store.nodes.all() if node.placement)
         for node, _ in alive:
             routes = {}

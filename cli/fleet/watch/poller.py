@@ -1,23 +1,25 @@
 """Holds the one connection to a host: polls it, keeps its nodes' member lists current, and copies checkpoints home."""
 
+import contextlib
 import functools
 import logging
 import threading
 import time
 from concurrent.futures import Future
 
-from fleet.errors import FleetError
+from fleet.errors import FleetError, HostError
 from fleet.model import Host, Observation
+from fleet.ops.backstop import Backstop
 from fleet.ops.backup import save_checkpoint
 from fleet.ops.machine import Machine
 from fleet.ops.parallel import in_background
+from fleet.plan.money import BACKUP_SECONDS
 from fleet.store.fleets import Store
 from fleet.watch.bridge import Bridge
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 2.0
 RECONNECT_SECONDS = 5.0
-BACKUP_SECONDS = 300.0
 
 
 class Poller(threading.Thread):
@@ -34,10 +36,13 @@ class Poller(threading.Thread):
         while host := self._host():
             try:
                 with Machine(self._store, host) as machine, self._bridge.joined(machine) as introduce:
+                    backstop = Backstop(machine)
                     while (now := self._host()) and (now.address, now.ssh_key) == (host.address, host.ssh_key):
                         seen = machine.observe()
                         introduce(seen)
                         self._back_up(machine, seen)
+                        with contextlib.suppress(HostError):  # a full disk must not stop the backups
+                            backstop.keep_current()
                         last_problem = None
                         time.sleep(POLL_SECONDS)
             except FleetError as error:

@@ -73,6 +73,7 @@ class NodeSpec(Value):
     run: Run
     training: Training
     size: Size
+    last_step: Positive | None = None
 
 
 class Members(Value):

@@ -12,7 +12,7 @@ STALLED_AFTER_SECONDS = 600.0
 NO_SIGNAL_AFTER_STEPS = 20
 
 Refusal = Literal["malformed", "forged", "non-member", "held-out", "too-long", "no-signal"]
-Health = Literal["starting", "training", "no-signal", "stalled", "failed", "down"]
+Health = Literal["starting", "training", "no-signal", "finished", "stalled", "failed", "down"]
 
 
 class Progress(Value):
@@ -40,6 +40,10 @@ class NodeStatus(Value):
     started_at: float
     written_at: float
     error: str | None = Field(default=None, max_length=2000)
+    is_hosts_fault: bool = False
+    """The error came from the card, the disk or the network, so another host might not have it."""
+    finished: bool = False
+    """It has taken its last step and saved. A rental's backstop looks for this."""
     progress: Progress = Progress()
     loaded_at: float | None = None
     last_step_at: float | None = None
@@ -57,6 +61,8 @@ class NodeStatus(Value):
             return "down"
         if self.error:
             return "failed"
+        if self.finished:
+            return "finished"
         if self.loaded_at is None:
             return "starting"
         if now - (self.last_step_at or self.loaded_at) > max(STALLED_AFTER_SECONDS, 10 * (self.step_seconds or 0)):

@@ -36,10 +36,14 @@ class Rollout:
     """It ended by itself, not at the length limit."""
 
 
-def _require_working_gpu() -> None:
-    if not torch.cuda.is_available():
-        raise RuntimeError(f"torch {torch.__version__} finds no usable GPU")
-    torch.ones(8, 8, device="cuda").matmul(torch.ones(8, 8, device="cuda")).sum().item()
+def require_working_device(device: str, dtype: torch.dtype) -> None:
+    """Run a real kernel and check its result. Small whole numbers are exact in every precision."""
+    if device == "cuda" and not torch.cuda.is_available():
+        raise OSError(f"torch {torch.__version__} finds no usable GPU")
+    matrix = torch.randint(-1, 2, (256, 256), generator=torch.Generator().manual_seed(0)).float()
+    there = matrix.to(device, dtype)
+    if not torch.equal((there @ there).float().cpu(), matrix @ matrix):
+        raise OSError(f"the {device} device multiplies matrices wrongly")
 
 
 def _source(weights: Weights) -> dict[str, Any]:
@@ -62,8 +66,7 @@ def _quantisation(size: Size) -> dict[str, Any]:
 
 class Policy:
     def __init__(self, run: Run, size: Size, should_stop: Callable[[], bool] = lambda: False) -> None:
-        if size.device == "cuda":
-            _require_working_gpu()
+        require_working_device(size.device, _DTYPES[size.precision])
         self.device = torch.device(size.device)
         self.dtype = _DTYPES[size.precision]
         self._should_stop = should_stop

@@ -66,8 +66,9 @@ def test_a_model_too_large_for_the_market_is_refused_with_what_would_fit(user, m
 
 
 def test_the_account_is_checked_first(user, market, tiny):
-    market.balance = 10_000
+    market.balance = 0.01
     assert "top it up" in user.run(*OCTA, *tiny, "--yes", code=1).stderr
+    market.balance = 50
     user.environment["OCTA_API_KEY"] = "octa_ak_wrong"
     assert "refused the API key" in user.run(*OCTA, *tiny, "--yes", code=1).stderr
     del user.environment["OCTA_API_KEY"]
@@ -95,15 +96,15 @@ def test_an_up_ended_in_the_middle_of_a_create_leaves_nothing_after_down(user, m
     up = user.start(*OCTA, "--gpus", 4, "--yes", *tiny)
     _, said = up.communicate()
     assert how == signal.SIGKILL or (up.returncode == 130 and "is billing" in said)
-    assert len(market.sessions) == len(user.json("status")["hosts"]) == 2
+    assert len(market.rentals) == len(user.json("status")["hosts"]) == 2
 
     user.run("down")
-    assert not market.sessions and len(market.orders) == 2
+    assert not market.rentals and len(market.orders) == 2
 
 
 def test_two_ups_rent_once_and_down_overtakes_them(user, market, tiny):
     ups = [user.start(*OCTA, "--gpus", 2, "--yes", *tiny) for _ in range(2)]
-    until(lambda: len(market.sessions) == 2, "both are rented")
+    until(lambda: len(market.rentals) == 2, "both are rented")
     said = dict.fromkeys(ups, b"")
 
     def waiting_for_the_lock():
@@ -120,20 +121,20 @@ def test_two_ups_rent_once_and_down_overtakes_them(user, market, tiny):
     for up in ups:
         up.communicate()
     assert all(up.returncode for up in ups)
-    assert not market.sessions and len(market.orders) == 2
+    assert not market.rentals and len(market.orders) == 2
 
 
 def test_down_exits_3_while_a_rental_may_be_billing_and_the_watcher_ends_it(user, market, tiny):
     up = user.start(*OCTA, "--yes", *tiny)
-    until(lambda: market.sessions, "it is rented")
+    until(lambda: market.rentals, "it is rented")
     up.kill()
     up.communicate()
     assert "default is billing" in user.run("down", "--name", "mistyped", code=2).stderr
-    market.faults["stop"] = [(400, "not now")] * 1000
+    market.faults["release"] = [(400, "not now")] * 1000
 
     result = user.run("down", code=3)
 
-    assert f"octa-1 (rental {next(iter(market.sessions))}) may still be billing" in result.stderr
+    assert f"octa-1 (rental {next(iter(market.rentals))}) may still be billing" in result.stderr
     market.faults.clear()
     until(lambda: user.json("list")[0]["state"] == "down", "the watcher has released it")
-    assert not market.sessions
+    assert not market.rentals

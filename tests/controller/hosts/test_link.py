@@ -1,19 +1,24 @@
-"""One contract for both links. The SSH host has a chatty login shell and no SFTP."""
+"""One contract for all links. The SSH host has a chatty login shell and no SFTP."""
 
+import contextlib
 import hashlib
 import random
+import subprocess
 import threading
+from dataclasses import replace
 
 import pytest
 
-from fleet.errors import HostError, Unreachable
-from fleet.hosts.link import at
+from fleet.errors import HostError, LoginRefused, Unreachable
+from fleet.hosts.gateway import GatewayLink
+from fleet.hosts.link import at, hang_up
 from fleet.hosts.local import LocalLink
 from fleet.hosts.ssh import SshLink
 from fleet.hosts.ssh_target import Target
 from fleet.settings import Address
 from tests.rig import image
-from tests.rig.hosts import Rig
+from tests.rig.hosts import Rig, make_key
+from tests.rig.markets.quickpod import Gateway
 from tests.rig.tools import until
 
 
@@ -26,13 +31,30 @@ def chatty_host(ssh_key):
     rig.close()
 
 
-@pytest.fixture(params=["local", "ssh"])
+@pytest.fixture
+def behind_a_gateway(chatty_host, ssh_key, tmp_path):
+    gateway, folder = Gateway(chatty_host.port), tmp_path / ("a long name " * 10)
+    (folder / "rentals").mkdir(parents=True)
+    target = Target.resolve(Address.parse(f"root@127.0.0.1:{gateway.port}"), ssh_key, folder / "pins", "intent")
+    yield (target := replace(target, socket=folder / "rentals/intent.ssh"))
+    disconnect(target)
+    hang_up(gateway.listener)
+
+
+def disconnect(target):
+    subprocess.run(["ssh", "-O", "exit", "-S", target.socket.name, "host"], cwd=target.socket.parent, check=False)
+    until(lambda: not target.socket.exists(), "the connection has ended")
+
+
+@pytest.fixture(params=["local", "ssh", "gateway"])
 def link(request, tmp_path, ssh_key):
     if request.param == "local":
         opened = LocalLink(tmp_path / "a root's folder")
-    else:
+    elif request.param == "ssh":
         address = Address.parse(request.getfixturevalue("chatty_host").address())
         opened = SshLink(Target.resolve(address, ssh_key, tmp_path / "pins", None), 30)
+    else:
+        opened = GatewayLink(request.getfixturevalue("behind_a_gateway"), 30)
     with opened:
         yield opened
 
@@ -69,6 +91,7 @@ def test_an_upload_that_breaks_off_leaves_no_folder(link, tmp_path):
     assert "broken" not in link.run('ls "$root"')
 
 
+@pytest.mark.parametrize("link", ["local", "ssh"], indirect=True)
 def test_a_port_opened_on_the_host_leads_back_here(link):
     port = link.listen(lambda pipe: pipe.sendall(pipe.recv(4).upper()))
     (pipe := link.dial(port)).sendall(b"ping")
@@ -80,3 +103,26 @@ def test_closing_interrupts_a_script(link):
     with link.open("sleep 600") as command, pytest.raises(Unreachable):
         threading.Thread(target=link.close).start()
         command.finish()
+
+
+def test_a_gateway_is_shared_found_again_and_pinned(behind_a_gateway, tmp_path):
+    def again(target):
+        """The gateway may not yet have noticed that the last connection has ended."""
+        with contextlib.suppress(Unreachable):
+            return GatewayLink(target, 30)
+
+    target, other = behind_a_gateway, make_key(tmp_path / "other")
+    with GatewayLink(target, 30) as first, first.open("cat"), GatewayLink(target, 30) as second:
+        assert second.run("echo both") == "both\n"
+        with pytest.raises(Unreachable):
+            SshLink(target, 30)
+        disconnect(target)
+        with pytest.raises(Unreachable):
+            second.run(":")
+    with pytest.raises(LoginRefused, match="refused the SSH key"):
+        until(lambda: again(replace(target, key=other)), "it answers")
+    assert until(lambda: again(target), "it answers").run("echo back") == "back\n"
+    disconnect(target)
+    target.pin.write_text(f"fleet-host {(tmp_path / 'other.pub').read_text()}")
+    with pytest.raises(LoginRefused, match="host key has changed"):
+        until(lambda: again(target), "it answers")

@@ -1,5 +1,8 @@
+import contextlib
+import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -30,9 +33,29 @@ def test_writers_on_separate_connections_lose_no_update():
 
 def test_a_newer_ledger_is_refused():
     Store("default").create()
-    sqlite3.connect(paths.state_folder() / "ledger.db").execute("PRAGMA user_version = 2").connection.close()
+    sqlite3.connect(paths.state_folder() / "ledger.db").execute("PRAGMA user_version = 99").connection.close()
     with pytest.raises(FleetError, match="newer fleet"):
         Store("default")
+
+
+def test_a_version_1_ledger_opens_whole():
+    with contextlib.closing(sqlite3.connect(paths.state_folder() / "ledger.db")) as db:
+        db.executescript(Path(__file__).with_name("ledger-1.sql").read_text())
+        written = [(kind, json.loads(text)) for kind, text in db.execute("SELECT kind, json FROM records")]
+
+    def holds(new, old):
+        if isinstance(old, dict):
+            return all(holds(new.get(name), value) for name, value in old.items())
+        return all(map(holds, new, old)) and len(new) == len(old) if isinstance(old, list) else new == old
+
+    store = Store("default")
+    tables = {"fleet": store.fleets, "host": store.hosts, "node": store.nodes}
+    tables |= {"observation": store.observations, "ended-rental": store.ended_rentals}
+    for kind, table in tables.items():
+        records = [record.model_dump(mode="json") for record in table.all()]
+        assert records and holds(records, [record for its_kind, record in written if its_kind == kind])
+    assert store.usd_per_hour() == 0.103 and store.usd_spent(1798772400) == 0.35
+    assert store.fleet().renting_since == store.rentals()[0].created_at
 
 
 def test_a_key_that_outlived_its_ledger_is_not_overwritten():

@@ -1,0 +1,61 @@
+"""The user's accounts at the marketplaces: where each key comes from, and what each account is paying for."""
+
+import os
+from collections.abc import Iterable
+
+from fleet.errors import BadInput
+from fleet.providers import PROVIDERS
+from fleet.providers.provider import Provider
+from fleet.store import keys
+from fleet.store.fleets import every_store
+
+
+def _variable(names: Iterable[str]) -> str | None:
+    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
+
+
+def key_in_environment(name: str) -> str | None:
+    return _variable(PROVIDERS[name].key_variables)
+
+
+def url_for(name: str, saved: str | None = None) -> str:
+    kind = PROVIDERS[name]
+    return (_variable(kind.url_variables) or str(saved or kind.default_url)).rstrip("/")
+
+
+def find_key(name: str) -> tuple[str, str | None]:
+    """The API's address and the key: from the environment, or `fleet login`, or the provider's own tool."""
+    if key := key_in_environment(name):
+        return url_for(name), key
+    if stored := keys.load(name):
+        if (url := url_for(name, stored.url)) != stored.url:  # any folder's .env can name an address
+            raise BadInput(f"the stored {name} key is for {stored.url}, so it is not sent to {url}; log in again")
+        return url, stored.key
+    key, saved_url = PROVIDERS[name].saved_by_own_tool()
+    return url_for(name, saved_url), str(key).strip() if key else None
+
+
+def connect(name: str) -> Provider:
+    kind, (url, key) = PROVIDERS[name], find_key(name)
+    if key is None:
+        remedy = f"then run `fleet login {name}`, or set {kind.key_variables[0]} here or in .env"
+        raise BadInput(f"{kind.title} needs an API key: {kind.key_help}, {remedy}")
+    return kind(url, key)
+
+
+def configured() -> list[str]:
+    """A key that is there but cannot be used counts, so that its fault is reported and not passed over."""
+
+    def has_key(name: str) -> bool:
+        try:
+            return find_key(name)[1] is not None
+        except BadInput:
+            return True
+
+    return [name for name in PROVIDERS if has_key(name)]
+
+
+def usd_per_hour(name: str, provider: Provider) -> float:
+    """What all fleets are paying from this account."""
+    rentals = [rental for store in every_store() for rental in store.rentals()]
+    return sum(one.usd_per_hour for one in rentals if (one.offer.provider, one.account) == (name, provider.account))
