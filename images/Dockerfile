@@ -16,6 +16,5 @@ RUN UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 UV_PYTHON_INSTALL_DIR=/opt/fleet/python 
     sh /opt/fleet/install.sh /opt/fleet/envs/${ENVIRONMENT} ${LOCKS}
 
 ENV PATH=/opt/fleet/envs/${ENVIRONMENT}/bin:${PATH} NVIDIA_DRIVER_CAPABILITIES=compute,utility
-USER fleet
-WORKDIR /home/fleet
+# No USER: a rental starts its sshd as root, and the docker runtime names the user of each container itself.
 CMD ["sleep", "infinity"]

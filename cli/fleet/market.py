@@ -134,5 +134,7 @@ class Rental(Value):
 class BadMachine(Value):
     name: str
     """An offer's `machine_key`."""
+    image: str
+    """The fault may have been the image's, so the machine is not held to be bad with another."""
     at: float
     problem: str

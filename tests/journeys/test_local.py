@@ -131,6 +131,7 @@ def test_a_node_that_cannot_load_its_model_fails_up_with_the_cause(user, tiny_mo
     result = user.run("up", "--device", "cpu", "--task", "arithmetic", "--model", "broken", code=1)
 
     assert "node-1 failed: SafetensorError" in result.stderr
+    assert not Store("default").seen_on("local").nodes["node-1"].is_hosts_fault
     assert any("node-1 failed" in problem for problem in user.json("doctor")["hosts"][0]["problems"])
 
 
@@ -140,4 +141,5 @@ def test_a_gpu_that_torch_cannot_use_is_a_failure_and_not_a_cpu_node(user, tiny_
     result = user.run("up", "--task", "arithmetic", "--model", tiny_model, code=1)
 
     assert "finds no usable GPU" in result.stderr
+    assert Store("default").seen_on("local").nodes["node-1"].is_hosts_fault  # so a rental would be replaced
     assert not user.nodes()["node-1"]["step"]

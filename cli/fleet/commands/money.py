@@ -99,6 +99,7 @@ def sweep(
     from fleet.ops import status
     from fleet.ops import sweep as operation
     from fleet.views import money, terminal
+    from fleet.views.progress import Progress
 
     found = operation.find(name, [id.strip().lower() for id in release or []])
     if found.orphans and not dry_run:
@@ -107,9 +108,12 @@ def sweep(
         if not yes and sys.stdin.isatty() and not typer.confirm("Go ahead?", default=not release, err=True):
             raise FleetError("nothing was changed")
         found = operation.release(found)
+    with Progress() as progress:
+        staying = {} if dry_run else operation.finish_releases(name, progress)
     terminal.print_json(found) if json else money.show_sweep(found)
     lines = [f"{provider} was not swept: {problem}" for provider, problem in found.problems.items()]
     lines += [f"{s.provider} rental {s.id} may still be billing: {s.problem}" for s in found.rentals if s.problem]
+    lines += [f"{host} may still be billing: {problem}" for host, problem in staying.items()]
     if lines:
         raise StillBilling("\n".join(lines))
     for bill in status.bills():

@@ -32,7 +32,7 @@ def browse(store: Store, options: config.Options, for_fleet: bool) -> Found:
         names |= set(accounts.configured())
     listed, _, notes = shopping.ask(sorted(names or MARKETS), None)  # prices can be seen without an account
     job = Job(settings, models.resolve(settings.model) if settings.model else None)
-    market = screen(listed, job, [], shopping.bad_machines(store), 0)
+    market = screen(listed, job, [], shopping.bad_machines(store, settings), 0)
     most, least = settings.max_price or math.inf, settings.gpus or 1
     fitting = [offer for offer in market.usable if offer.usd_per_hour <= most and offer.gpus >= least]
     return Found(sorted(fitting, key=lambda offer: (offer.usd_per_hour, -offer.gpus)), market, notes)

@@ -185,6 +185,8 @@ class Proposer:
             choice = shopping.choose(self._store, proposal.fleet, short, self._idle_nodes(), room)
             proposal.rent, proposal.hours, proposal.unfunded = choice.offers, choice.hours, choice.unfunded
             proposal.notes += [*choice.notes, *filter(None, [choice.unfunded])]
+            if len(proposal.hosts + proposal.rent) > 1 and any(offer.login == "gateway" for offer in proposal.rent):
+                proposal.notes.append("QuickPod forwards no port, so its nodes share groups only within their rental")
         return wanted
 
     def _rentals_to_keep(self, gpus: int) -> list[Host]:

@@ -24,7 +24,7 @@ def reject(store: Store, host: Host, problem: str, cause: Cause) -> None:
         if not (current := store.hosts.get(host.name)) or current.leaving or not current.rental:
             return
         if (machine := current.rental.offer.machine_key) and _is_to_blame(store, current, cause):
-            store.bad_machines.put(BadMachine(name=machine, at=now, problem=problem))
+            store.bad_machines.put(BadMachine(name=machine, image=fleet.settings.rental_image, at=now, problem=problem))
         halted = {"login": f"{host.name} refused the SSH key", "job": f"the job itself failed on {host.name}"}
         fleet = fleet.but(renting_halted=fleet.renting_halted or halted.get(cause))
         is_replaced = fleet.active and fleet.replacements_left > 0 and not fleet.renting_halted

@@ -65,9 +65,14 @@ class Rentals:
                 except FleetError as error:
                     failure = error
                 self._asked[name] = time.monotonic(), failure
-                self._store.note_provider_problem(name, str(failure) if failure else None)
+                self._store.note_provider_problem(name, str(failure) if failure else self._wrong_key(name))
             if failure:
                 raise failure
+
+    def _wrong_key(self, name: str) -> str | None:
+        hosts = [host.name for host in self._store.hosts.all() if host.provider == name]
+        unseen = [host for host in hosts if self.absences.get(host) == "other-account"]
+        return f"no limit can end {unseen[0]}: {self.why_unsure(unseen[0])}" if unseen else None
 
     def _read_listings(self, name: str) -> None:
         store, provider = self._store, self.provider(name)

@@ -62,9 +62,9 @@ def ask(names: Sequence[str], to_rent: Settings | None) -> tuple[list[Offer], di
     return list(listed.values()), {name: balance for name, (balance, _) in found.items()}, notes
 
 
-def bad_machines(store: Store) -> set[str]:
+def bad_machines(store: Store, settings: Settings) -> set[str]:
     since = time.time() - money.BAD_MACHINE_SECONDS
-    return {machine.name for machine in store.bad_machines.all() if machine.at > since}
+    return {bad.name for bad in store.bad_machines.all() if bad.at > since and bad.image == settings.rental_image}
 
 
 def choose(
@@ -86,7 +86,9 @@ def choose(
     listed, balances, notes = ask(markets_to_rent_from(fleet.settings), fleet.settings)
     gone = {*taken, *((one.offer.provider, one.offer.id) for one in rentals if one.offer.machine)}
     left = [offer for offer in listed if (offer.provider, offer.id) not in gone]
-    market = offers.screen(left, Job(fleet.settings, fleet.base), waiting, bad_machines(store), min(24, hours_at(0)))
+    market = offers.screen(
+        left, Job(fleet.settings, fleet.base), waiting, bad_machines(store, fleet.settings), min(24, hours_at(0))
+    )
 
     usable, first = market.usable, None
     while chosen := cheapest.best_value(usable, gpus, hours_at, most_usd_per_hour):

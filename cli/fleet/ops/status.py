@@ -136,7 +136,7 @@ def stored_status(store: Store, warnings: Sequence[str] = ()) -> FleetReport:
 def _renting_warnings(store: Store) -> list[str]:
     fleet, hosts = store.fleet(), [host for host in store.hosts.all() if host.rental]
     problems = {host.provider: fleet.provider_problems.get(host.provider) for host in hosts}
-    warnings = [f"{name} cannot be asked: {problem}" for name, problem in problems.items() if problem]
+    warnings = [f"{name}: {problem}" for name, problem in problems.items() if problem]
     warnings += [
         f"{host.name} is stopped at the provider, and its disk still bills; `fleet up` replaces it"
         for host in hosts

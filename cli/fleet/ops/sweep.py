@@ -1,13 +1,16 @@
 """`fleet sweep`: rentals that carry fleet's tags and that no ledger entry stands for."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 from typing import Literal
 
+from filelock import Timeout
+
 from fleet.errors import BadInput, FleetError, ProviderError
 from fleet.market import Listing
-from fleet.ops import accounts, rentals
-from fleet.ops.parallel import on_each
+from fleet.ops import accounts, converge, rentals
+from fleet.ops.parallel import Report, on_each
 from fleet.providers import PROVIDERS
 from fleet.store.fleets import Store, every_store
 from fleet_node.contract.value import Value
@@ -90,6 +93,18 @@ def release(sweep: Sweep) -> Sweep:
         return stray.but(state="unconfirmed" if problem else "released", problem=problem)
 
     return sweep.but(rentals=[settled(stray) if stray.state == "orphan" else stray for stray in sweep.rentals])
+
+
+def finish_releases(only: str | None, report: Report) -> dict[str, str]:
+    """Of rentals that a `down` or a limit has dismissed, where nothing else is at work. Returns those that stay."""
+    problems: dict[str, str] = {}
+    for store in [Store(only)] if only else every_store():
+        if any(host.rental and host.leaving for host in store.hosts.all()):
+            with contextlib.suppress(Timeout), converge.lock(store).acquire(blocking=False):
+                converge.Converge(store, report).shrink()
+            left = [host for host in store.hosts.all() if host.rental and host.leaving]
+            problems |= {f"{host.name} of fleet {store.name}": host.problem or "it is being released" for host in left}
+    return problems
 
 
 def _release(name: str, ids: Sequence[str]) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """Which model and what batch a slot gets."""
 
+import functools
+
 from fleet import units
 from fleet.model import Slot
 from fleet_node.contract.footprint import MIB, Shape, peak_mib
@@ -50,26 +52,25 @@ def download_mib(shape: Shape) -> int:
     return shape.parameters * 2 // MIB
 
 
-def _sizes(slot: Slot, four_bit: bool) -> list[Size]:
-    """Largest first. A CPU gains no speed from a larger batch, so it stops at the useful minimum."""
-    return [
-        Size(
-            device="cuda" if slot.on_gpu else "cpu",
-            precision=precision(slot),
-            four_bit=four_bit,
-            groups=groups,
-            micro_batch=micro_batch,
-        )
+@functools.lru_cache(maxsize=256)  # a market asks this for each of its cards
+def _sizes(
+    shape: Shape, lora: Lora, training: Training, on_gpu: bool, kind: Precision, four_bit: bool
+) -> list[tuple[Size, int]]:
+    """Largest first, each with its peak. A CPU gains no speed from a larger batch, so it stops at the least useful."""
+    sizes = [
+        Size(device="cuda" if on_gpu else "cpu", precision=kind, four_bit=four_bit, groups=groups, micro_batch=micro)
         for groups in (16, 8, 4, 2, 1)
-        for micro_batch in (8, 4, 2, 1)
-        if slot.on_gpu or groups <= _USEFUL_GROUPS
+        for micro in (8, 4, 2, 1)
+        if on_gpu or groups <= _USEFUL_GROUPS
     ]
+    return [(size, peak_mib(shape, lora, training, size)) for size in sizes]
 
 
 def fit(shape: Shape, lora: Lora, training: Training, slot: Slot, four_bit: bool) -> Size | None:
     if four_bit and not slot.on_gpu:
         return None
-    return next((s for s in _sizes(slot, four_bit) if peak_mib(shape, lora, training, s) <= slot.memory_mib), None)
+    sizes = _sizes(shape, lora, training, slot.on_gpu, precision(slot), four_bit)
+    return next((size for size, peak in sizes if peak <= slot.memory_mib), None)
 
 
 def _may_quantise(shape: Shape, slot: Slot) -> bool:
@@ -103,7 +104,7 @@ def default_model(lora: Lora, training: Training, slot: Slot, disk_mib: int) -> 
 
 
 def why_not(name: str, shape: Shape, lora: Lora, training: Training, slot: Slot) -> str:
-    least = peak_mib(shape, lora, training, _sizes(slot, _may_quantise(shape, slot))[-1])
+    _, least = _sizes(shape, lora, training, slot.on_gpu, precision(slot), _may_quantise(shape, slot))[-1]
     where = slot.card.model if slot.on_gpu and slot.card else "the CPU"
     fitting = [rung for rung, other in ladder(slot).items() if best_fit(other, lora, training, slot)]
     remedy = f"{fitting[-1]} would fit" if fitting else "free some memory, or shorten the lengths in the train block"

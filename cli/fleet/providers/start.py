@@ -21,6 +21,7 @@ class SelfRelease:
 
 def start_script(order: Order, release: SelfRelease, runs_sshd: bool) -> str:
     values = {
+        "home": "/root",  # where the controller's login lands, whatever HOME the image sets
         "public_key": order.public_key,
         "runs_sshd": "yes" if runs_sshd else "no",
         "key_variable": release.key_variable,

@@ -1,5 +1,5 @@
 # Runs whenever a rental's container starts. start.py sets the variables.
-root=$HOME/.fleet
+root=$home/.fleet
 
 has() { command -v "$1" >/dev/null 2>&1; }
 provide() {
@@ -32,11 +32,11 @@ backstop() {
     done
 }
 
-(umask 077; mkdir -p "$root" "$HOME/.ssh")
+(umask 077; mkdir -p "$root" "$home/.ssh")
 [ -e "$root/ends-at" ] || echo $(($(date +%s) + 3600)) >"$root/ends-at"
-grep -qsF "$public_key" "$HOME/.ssh/authorized_keys" || printf '\n%s\n' "$public_key" >>"$HOME/.ssh/authorized_keys"
-chmod 600 "$HOME/.ssh/authorized_keys"
-: >"$HOME/.no_auto_tmux"
+grep -qsF "$public_key" "$home/.ssh/authorized_keys" || printf '\n%s\n' "$public_key" >>"$home/.ssh/authorized_keys"
+chmod 600 "$home/.ssh/authorized_keys"
+: >"$home/.no_auto_tmux"
 
 backstop </dev/null >/dev/null 2>&1 &
 

@@ -140,6 +140,15 @@ def test_sweep_exits_3_unless_it_knows_that_nothing_is_left(user, market):
     assert f"{orphan.id} may still be billing" in said and "ITS WATCHER IS NOT RUNNING" in said
 
 
+def test_sweep_finishes_a_down_that_was_killed(user, market):
+    has_a_rental(market)
+    Store("default").hosts.set("octa-1", leaving=True)
+    market.faults["release"] = [(400, "not now")]
+    assert "octa-1 of fleet default may still be billing" in user.run("sweep", code=3).stderr
+    user.run("sweep")
+    assert not market.rentals
+
+
 def test_status_is_loud_without_a_watcher_and_names_other_bills(user, market):
     has_a_rental(market)
     has_a_rental(market, fleet="other")

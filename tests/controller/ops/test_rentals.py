@@ -2,6 +2,7 @@
 
 import pytest
 
+from fleet.errors import JobFailed
 from fleet.ops import accounts
 from fleet.ops.rentals import Rentals
 from fleet.ops.status import stored_status
@@ -107,7 +108,9 @@ def test_absence_under_another_key_proves_nothing_unless_the_user_says_so(dock, 
     dock.up()
     market.key, market.rentals = "octa_ak_other", {}
     monkeypatch.setenv("OCTA_API_KEY", market.key)
-    assert dock.down() == 3 and "another API key" in said(dock)
+    dock.watch()
+    assert "no limit can end octa-1" in said(dock)
+    assert dock.down() == 3 and "another API key" in dock.problems["octa-1"]
     assert dock.down(forget=True) == 0
 
 
@@ -126,6 +129,25 @@ def test_a_bad_machine_is_replaced_and_passed_over_by_every_fleet_for_a_week(doc
     dock.clock.sleep(money.BAD_MACHINE_SECONDS)
     dock.up("third")
     assert market.orders[3]["node_number"] == "0"
+
+
+def test_a_machine_that_failed_with_one_image_is_tried_with_another(dock, market):
+    market.machines = THREE[:1]
+    market.on_create = lambda: market.later(30, market.rentals.clear)
+    market.boots_at_once = False
+    assert dock.up(image="mistyped") == 1 and "the provider dropped it" in said(dock)
+    assert dock.up() == 1 and "failed here within a week" in said(dock)
+    market.on_create, market.boots_at_once = lambda: None, True
+    assert dock.up(image="auto") == 0
+
+
+def test_a_job_that_fails_anywhere_is_not_tried_on_another_rental(dock, market, monkeypatch):
+    def fail(*_):
+        raise JobFailed("node-1 failed: SafetensorError")
+
+    monkeypatch.setattr("fleet.ops.bring_up.prepare", fail)
+    assert dock.up() == 1 and "the job itself failed" in said(dock)
+    assert len(market.orders) == 1 and not market.rentals and not Store("default").bad_machines.all()
 
 
 def test_replacements_are_bounded(dock, market):

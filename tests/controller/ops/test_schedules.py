@@ -1,6 +1,7 @@
 """Random operations on two fleets and four marketplaces, with kills and faults. SCHEDULES says how many to run."""
 
 import os
+from collections import Counter
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
@@ -28,9 +29,9 @@ faults = st.lists(
 
 
 class Renter(RuleBasedStateMachine):
-    def __init__(self, dock):
+    def __init__(self, dock, finished):
         super().__init__()
-        self.dock, self.excesses = dock, []
+        self.dock, self.finished, self.excesses, self.tally = dock, finished, [], Counter()
         self.most_gpus = dict.fromkeys(["default", "second"], 0)
         """What each fleet may hold when it rents: the largest plan that may be the stored one."""
 
@@ -63,6 +64,7 @@ class Renter(RuleBasedStateMachine):
         code = operation() if kill is None else self.dock.killed_at(kill, operation)
         for market in self.markets:
             market.faults.clear()
+        self.tally.update({"operations": 1, "kills": code == KILLED, "exits with 3": code == 3})
         return code
 
     @rule(fleet=fleets, gpus=st.integers(1, 3), kill=kills, faults=faults)
@@ -112,19 +114,15 @@ class Renter(RuleBasedStateMachine):
             for fleet in self.ids:
                 assert self.dock.down(fleet) == 0, self.dock.problems
             assert {id for market in self.markets for id in market.rentals} == self.others
+            self.finished.append(self.tally + Counter(rentals=sum(len(market.orders) for market in self.markets)))
 
 
 def test_random_schedules(dock_at):
-    dock, begun = dock_at(MARKETS, MACHINES), []
-
-    @seed(int(os.environ.get("SEED", 0)))
-    def renter():
-        begun.append(None)
-        return Renter(dock)
-
+    dock, finished = dock_at(MARKETS, MACHINES), []
+    renter = seed(int(os.environ.get("SEED", 0)))(lambda: Renter(dock, finished))
     count = int(os.environ.get("SCHEDULES", 40))
     # Threads make a failure hard to repeat, so shrinking it would take long and show little.
     options = {"stateful_step_count": 8, "phases": [Phase.generate], "suppress_health_check": list(HealthCheck)}
     run_state_machine_as_test(renter, settings=settings(max_examples=count, **options))
-    print(f"{len(begun)} schedules")
-    assert len(begun) >= count
+    print(f"{len(finished)} schedules", dict(sum(finished, Counter())))
+    assert len(finished) >= count

@@ -1,6 +1,7 @@
 """The script that a rental starts with, run here by a real shell and curl. Only its sleeps and clock are hurried."""
 
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -35,7 +36,8 @@ class Container:
         (home / "rounds").touch()
         self.set_clock(0)
         script = market.start_script(market.orders[0]).replace("runs_sshd=yes", "runs_sshd=no")
-        assert market.key not in script
+        script = script.replace("home=/root", f"home={shlex.quote(str(home))}")
+        assert "home=/root" not in script and market.key not in script
         environment = market.own_variables(self.rented) | {"HOME": str(home), "PATH": f"{home}/bin:{os.defpath}"}
         self.shell = subprocess.Popen(["sh", "-c", f"{script}wait"], env=environment, start_new_session=True)
         self.lives_at(0)
