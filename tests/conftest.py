@@ -1,3 +1,4 @@
+import itertools
 import os
 import signal
 from pathlib import Path
@@ -9,12 +10,23 @@ from tests.rig import image
 from tests.rig.hosts import Rig, make_key
 from tests.rig.markets import SIMULATORS, Machine
 from tests.rig.model import make_model
+from tests.rig.tools import SIDE_BY_SIDE
 from tests.rig.user import NO_MARKETS, User
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ |= SIDE_BY_SIDE | {"OMP_NUM_THREADS": "1"}
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 hypothesis.settings.load_profile("seeded")
+_LONG = ["test_ssh", "test_learning", "test_markets", "test_octa", "test_playbook"]
+
+
+def pytest_collection_modifyitems(items):
+    """Long tests go first and apart, so that the workers, which each take two at a time, end together."""
+    long = [item for item in items if item.path.parent.name == "journeys" or item.path.stem in _LONG]
+    long.sort(key=lambda item: _LONG.index(item.path.stem) if item.path.stem in _LONG else len(_LONG))
+    short = [item for item in items if item not in long]
+    items[:] = [item for pair in itertools.zip_longest(long, short) for item in pair if item]
 
 
 @pytest.fixture(autouse=True)

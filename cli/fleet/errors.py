@@ -25,6 +25,10 @@ class Unreachable(HostError):
     pass
 
 
+class TurnedAway(Unreachable):
+    """Its gateway answers and hangs up, as it does while someone else has its one connection."""
+
+
 class LoginRefused(HostError):
     """The host answers, but it refuses the user's key or shows another key of its own."""
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import docker
 
 from tests.rig.image import VARIABLES, archive, base_image, stocked_image
-from tests.rig.tools import CACHE, until, uv_cache
+from tests.rig.tools import CACHE, SIDE_BY_SIDE, until, uv_cache
 
 _START = """
     ssh-keygen -A >/dev/null
@@ -131,7 +131,7 @@ class Rig:
             host_config=config,
         )
         self._hosts.append(host := RigHost(self.client.containers.get(created["Id"]), network, port))
-        settings = " ".join(f"{name}={value}" for name, value in (VARIABLES | shared).items())
+        settings = " ".join(f"{name}={value}" for name, value in (VARIABLES | shared | SIDE_BY_SIDE).items())
         content = {
             "/etc/ssh/sshd_config.d/rig.conf": f"{sshd}\nAuthorizedKeysFile /etc/ssh/rig-keys\nSetEnv {settings}\n",
             "/etc/ssh/rig-keys": self.key.with_suffix(".pub").read_text(),

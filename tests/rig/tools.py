@@ -12,6 +12,8 @@ import uv
 from filelock import FileLock
 
 CACHE = platformdirs.user_cache_path("fleet-tests", ensure_exists=True)
+SIDE_BY_SIDE = {"OMP_WAIT_POLICY": "PASSIVE"}
+"""By default, torch's threads spin while they wait, and starve every other test."""
 
 
 def require(condition, reason):

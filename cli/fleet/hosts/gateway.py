@@ -4,6 +4,7 @@ OpenSSH holds that connection, and the watcher, every command and Ansible open s
 outlives whichever of them made it, and ends after a minute without a session.
 """
 
+import re
 import subprocess
 import tempfile
 import weakref
@@ -13,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from fleet.config import environment_without_secrets
-from fleet.errors import HostError, LoginRefused, Unreachable
+from fleet.errors import HostError, LoginRefused, TurnedAway, Unreachable
 from fleet.hosts.link import Link, Pipe, Shell
 from fleet.hosts.local import Child
 from fleet.hosts.ssh_target import ONLY_SHARED, SSH_ROOT, Target, as_options
@@ -71,8 +72,10 @@ class GatewayLink(Link):
             raise LoginRefused(f"its host key has changed; if the machine was rebuilt, delete {self.target.pin}")
         if status and "Permission denied" in said:
             raise LoginRefused("its gateway refused the SSH key")
+        if status and re.search(r"Connection (closed|reset) by", said):
+            raise TurnedAway("its gateway hung up; it takes one connection at a time, so close any ssh of your own")
         if status:
-            raise Unreachable(f"cannot reach {self.target.known_as}: {said[-300:]}; it takes one connection at a time")
+            raise Unreachable(f"cannot reach {self.target.known_as}: {said[-300:]}")
 
     def _shell(self) -> Shell:
         if self._closed:

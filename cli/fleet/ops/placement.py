@@ -41,12 +41,12 @@ def recent_log(machine: Machine, node: Node, lines: int) -> bytes:
     return bytes(log)
 
 
-def note_loss(store: Store, node: Node, error: FleetError) -> None:
+def describe_loss(store: Store, node: Node, cause: object) -> str:
     assert node.placement
     host, saved = store.hosts.get(node.placement.host), store.saved_step(node.placement.spec.run.id) or 0
     work = host.rental.work.get(node.placement_name) if host and host.rental else None
     lost = f"at least {units.count(max(0, work.step - saved), 'step')}" if work else "any later steps"
-    store.add_notice(f"{node.name} left without its last checkpoint ({error}); it keeps step {saved}, and loses {lost}")
+    return f"{node.name} left without its last checkpoint ({cause}); it keeps step {saved}, and loses {lost}"
 
 
 def evict(machine: Machine, node: Node, may_discard: bool = False) -> None:
@@ -64,7 +64,7 @@ def evict(machine: Machine, node: Node, may_discard: bool = False) -> None:
         except FleetError as error:
             if not may_discard:
                 raise
-            note_loss(machine.store, node, error)
+            machine.store.add_notice(describe_loss(machine.store, node, error))
     machine.store.nodes.set(node.name, placement=None)
     machine.link.run(f"rm -rf {at(machine.folder(node))}")
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from concurrent.futures import wait
 
 from fleet import units
-from fleet.errors import FleetError, HostError, Unreachable
+from fleet.errors import FleetError, HostError, TurnedAway, Unreachable
 from fleet.model import Host
 from fleet.ops.machine import Machine
 from fleet.ops.parallel import in_background
-from fleet.ops.placement import evict, note_loss
+from fleet.ops.placement import describe_loss, evict
 from fleet.ops.rentals import Rentals
 from fleet.plan import money
 from fleet.store.fleets import Store
@@ -49,11 +49,12 @@ class WindDown:
             remedy = "--forget if it is off for good" + ("" if isinstance(error, Unreachable) else ", or --discard")
             raise FleetError(f"its nodes were not stopped and saved: {error}; try again, or use {remedy}") from error
         # Nothing can be saved from a rental that does not answer, so only a limit's grace is waited out.
-        is_lost = isinstance(error, Unreachable) and host.save_until is None
+        is_only_busy = isinstance(error, TurnedAway) and host.rental.trouble != "stopped"
+        is_lost = isinstance(error, Unreachable) and not is_only_busy and host.save_until is None
         if not (may_discard(host) or is_lost):
             raise FleetError(f"it was kept, because it could not be saved: {error}; --discard releases it") from error
         for node in store.nodes_on(host.name):
-            note_loss(store, node, error)
+            store.add_notice(describe_loss(store, node, error))
 
     def _empty_in_time(self) -> None:
         """A host that sends its checkpoint ever so slowly must not outlast a limit."""

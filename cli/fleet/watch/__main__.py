@@ -15,6 +15,7 @@ from fleet.errors import FleetError
 from fleet.ops import converge, watcher
 from fleet.ops.limits import Limits
 from fleet.ops.parallel import in_background
+from fleet.ops.placement import describe_loss
 from fleet.ops.rentals import Rentals
 from fleet.ops.wind_down import may_discard
 from fleet.plan import money
@@ -81,14 +82,15 @@ class Watcher:
     def _release_overdue(self) -> None:
         """A command that is suspended, as by Ctrl-Z, holds the lock for ever. The bill must end all the same."""
         store, now = self._store, time.monotonic()
-        due = [host.rental for host in store.hosts.all() if host.rental and host.leaving and may_discard(host)]
-        self._overdue = {rental.intent: self._overdue.get(rental.intent, now) for rental in due}
-        for rental in (one for one in due if now - self._overdue[one.intent] > money.SAVE_SECONDS + CONVERGE_SECONDS):
-            try:
-                Rentals(store).release(rental)
-                store.add_notice(f"rental {rental.id} was released unsaved, because a command held the fleet's lock")
-            except FleetError as error:
-                log.warning("rental %s: %s", rental.id, error)
+        due = {host.rental.intent: host for host in store.hosts.all() if host.rental and may_discard(host)}
+        self._overdue = {intent: self._overdue.get(intent, now) for intent in due}
+        for intent, host in due.items():
+            if host.rental and now - self._overdue[intent] > money.SAVE_SECONDS + CONVERGE_SECONDS:
+                losses = [describe_loss(store, node, "the fleet's lock was held") for node in store.nodes_on(host.name)]
+                with contextlib.suppress(FleetError):  # `converge` reports why a release fails
+                    Rentals(store).release(host.rental)
+                    for loss in losses:
+                        store.add_notice(loss)
 
 
 def main(name: str, token: str) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from fleet.errors import HostError, LoginRefused, Unreachable
+from fleet.errors import HostError, LoginRefused, TurnedAway, Unreachable
 from fleet.hosts.gateway import GatewayLink
 from fleet.hosts.link import at, hang_up
 from fleet.hosts.local import LocalLink
@@ -114,8 +114,8 @@ def test_a_gateway_is_shared_found_again_and_pinned(behind_a_gateway, tmp_path):
     target, other = behind_a_gateway, make_key(tmp_path / "other")
     with GatewayLink(target, 30) as first, first.open("cat"), GatewayLink(target, 30) as second:
         assert second.run("echo both") == "both\n"
-        with pytest.raises(Unreachable):
-            SshLink(target, 30)
+        with pytest.raises(TurnedAway):
+            GatewayLink(replace(target, socket=target.socket.with_name("another.ssh")), 30)
         disconnect(target)
         with pytest.raises(Unreachable):
             second.run(":")

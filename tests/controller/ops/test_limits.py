@@ -1,16 +1,18 @@
 import contextlib
 import threading
 import types
+from concurrent.futures import wait
 
 import pytest
 
-from fleet.errors import Unreachable
+from fleet.errors import TurnedAway, Unreachable
 from fleet.model import Observation
 from fleet.ops import converge, wind_down
 from fleet.ops.limits import Limits
 from fleet.plan import money
 from fleet.store.fleets import Store
 from fleet.watch.__main__ import Watcher
+from fleet.watch.poller import Poller
 from fleet_node.contract.status import Progress
 from tests import builders
 from tests.rig.markets import Machine
@@ -158,16 +160,37 @@ def test_a_copy_that_never_ends_does_not_keep_a_rental(dock, market, store, at_i
     assert not market.rentals and "saving took more than 10m" in notices(store)
 
 
-def test_a_suspended_command_that_holds_the_lock_does_not_keep_a_rental(dock, market, store):
-    dock.up(**{"for": "1h"})
+def test_a_gateway_that_is_only_busy_is_kept_by_down(dock, market, store, monkeypatch):
+    def busy(*_):
+        raise TurnedAway("its gateway hung up")
+
+    dock.up()
+    report(store, step=70)
+    monkeypatch.setattr(wind_down, "Machine", busy)
+    assert dock.down() == 3 and "it was kept" in dock.problems["octa-1"] and market.rentals
+
+
+def watch_until(dock, store, condition):
     watcher = Watcher(store)
 
-    def is_released():
+    def tick():
         dock.clock.sleep(400)
         watcher.tick()
-        return "held the fleet's lock" in notices(store)
+        return condition()
 
-    dock.clock.sleep(3600)
+    until(tick, "the watcher has acted")
+    wait([future for future, _ in watcher._duties.values()])
+
+
+def test_the_watcher_reads_the_balance(dock, market, store):
+    dock.up()
+    market.balance = 0.1
+    watch_until(dock, store, lambda: not store.hosts.all())
+    assert not market.rentals and "down to $0.10" in notices(store)
+
+
+def test_a_suspended_command_that_holds_the_lock_does_not_keep_a_rental(dock, market, store, at_its_limit, monkeypatch):
+    monkeypatch.setattr(Poller, "start", lambda _: None)
     with converge.lock(store):
-        until(is_released, "the watcher has released it")
-    assert not market.rentals
+        watch_until(dock, store, lambda: not store.hosts.all())
+    assert not market.rentals and "loses at least 70 steps" in notices(store)
