@@ -60,10 +60,11 @@ def dock(request, dock_at):
     return dock
 
 
-@pytest.mark.parametrize("then", ["down", "watch", "up"])
-def test_up_is_killed_at_each_call_and_write(dock, then):
+@pytest.mark.parametrize(("then", "listing_lag"), [("down", 0), ("down", 120), ("watch", 0), ("up", 0)])
+def test_up_is_killed_at_each_call_and_write(dock, then, listing_lag):
     for event in itertools.count():
         case = Case(dock)
+        case.market.listing_lag = listing_lag
         code = dock.killed_at(event, case.up)
         {"down": lambda: None, "watch": dock.watch, "up": case.up}[then]()
         case.check_down(dock.down())
@@ -94,15 +95,21 @@ def test_down_arrives_at_each_call_and_write_of_an_up_that_is_healing(dock):
                 downing.start()
                 time.sleep(0.005)  # so that it gets in before the next event, unless this one holds the ledger
 
-        Store("default").create()
+        (store := Store("default")).create()
+        wanted, note_peak = [], case.market.on_create
+        case.market.on_create = lambda note=note_peak, wanted=wanted, store=store: (
+            note(),
+            wanted.append(store.fleet().active),
+        )
         dock.on_event = interrupt
         case.up()
         dock.on_event = lambda: None
         if not downing.ident:
             break
         downing.join()
+        assert wanted.count(False) <= 1  # the create that was on its way
         # An `up` that has not yet stored its plan is the later of the two commands.
-        case.check_down(dock.down() if Store("default").fleet().active else outcome[0])
+        case.check_down(dock.down() if store.fleet().active else outcome[0])
     assert event > 2 * dock.calls_of_up
 
 
