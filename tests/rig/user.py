@@ -31,6 +31,8 @@ class User:
             "HF_ENDPOINT": NOWHERE,
         }
         self.transcript = ""
+        for name in ("systemd-inhibit", "caffeinate"):  # a test must not keep this machine awake
+            self.has_program(name, "#!/bin/sh\n")
 
     def has_key(self, key):
         (self.home / ".ssh").mkdir(mode=0o700, exist_ok=True)

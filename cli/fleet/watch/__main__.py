@@ -22,6 +22,7 @@ from fleet.plan import money
 from fleet.store import ledger
 from fleet.store.fleets import Store
 from fleet.watch import metrics
+from fleet.watch.awake import Awake
 from fleet.watch.bridge import Bridge
 from fleet.watch.poller import Poller
 
@@ -34,7 +35,7 @@ BALANCE_SECONDS = 60.0
 class Watcher:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._limits, self._bridge = Limits(store), Bridge(store)
+        self._limits, self._bridge, self._awake = Limits(store), Bridge(store), Awake()
         self._pollers: dict[str, Poller] = {}
         self._duties: dict[str, tuple[Future[None], float]] = {}
         self._leaving: set[tuple[str, bool]] = set()
@@ -48,11 +49,12 @@ class Watcher:
             if name not in self._pollers or not self._pollers[name].is_alive():
                 self._pollers[name] = Poller(self._store, name, self._bridge)
                 self._pollers[name].start()
-        if any(host.rental for host in hosts):
+        self._awake.hold(is_billing := any(host.rental for host in hosts))
+        if is_billing:
             self._every(BALANCE_SECONDS, self._check_balances)
             self._every(CONVERGE_SECONDS, self._release_overdue)
         leaving = {(host.name, may_discard(host)) for host in hosts if host.leaving}
-        has_work = any(host.rental or host.leaving or host.state == "pending" for host in hosts)
+        has_work = is_billing or any(host.leaving or host.state == "pending" for host in hosts)
         pause = 0 if leaving - self._leaving else CONVERGE_SECONDS
         if (has_work or self._store.fleet().gpus_to_replace) and self._every(pause, self._converge):
             self._leaving = leaving

@@ -172,6 +172,7 @@ def test_a_gateway_that_is_only_busy_is_kept_by_down(dock, market, store, monkey
 
 def watch_until(dock, store, condition):
     watcher = Watcher(store)
+    watcher._awake = types.SimpleNamespace(hold=lambda _: None)
 
     def tick():
         dock.clock.sleep(400)
