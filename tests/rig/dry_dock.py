@@ -10,6 +10,7 @@ import itertools
 import math
 import mmap
 import os
+import shutil
 import signal
 import sqlite3
 import sys
@@ -105,7 +106,7 @@ class DryDock:
         monkeypatch.setattr(api, "_LONGEST_REPLY_SECONDS", math.inf)
         self._wrap(api.Api, "once", self._as_event)
         self._wrap(Ledger, "execute", self._execute)
-        self._ledgers = []
+        self._ledgers, self.home = [], next(self._folders)
         self._wrap(Ledger, "__init__", lambda init, it, folder: (init(it, folder), self._ledgers.append(it))[0])
         self.start_again()
 
@@ -137,6 +138,7 @@ class DryDock:
     def start_again(self, machines=None):
         """With an empty ledger, and markets that hold nothing."""
         self._close_ledgers()
+        shutil.rmtree(self.home, ignore_errors=True)
         self.home = next(self._folders)
         self._patch.setenv("FLEET_HOME", str(self.home))
         for market in self.markets.values():
@@ -188,8 +190,8 @@ class DryDock:
     def killed_at(self, event, operation):
         """Run it in a process of its own, which gets SIGKILL at that event. Returns KILLED, or the exit code."""
         self._close_ledgers()  # SQLite's locks do not survive a fork
-        gc.freeze()  # or the child would copy every page in its first collection
         if (pid := os.fork()) == 0:
+            gc.disable()  # a collection would copy every page
             code, events = CRASHED, itertools.count()
             try:
                 self.on_event = lambda: next(events) == event and os.kill(os.getpid(), signal.SIGKILL)
@@ -198,7 +200,6 @@ class DryDock:
                 traceback.print_exc()
             finally:
                 os._exit(code)
-        gc.unfreeze()
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         assert code != CRASHED
         return code

@@ -124,8 +124,11 @@ class Marketplace:
         with self._lock:
             now = self.clock.time()
             due, self._due = [one for one in self._due if one[0] <= now], [one for one in self._due if one[0] > now]
-            for _, act in due:
+            for when, act in due:
+                known = set(self.rentals)
                 act()
+                for id in set(self.rentals) - known:  # it was made then, though nobody looked until now
+                    self.rentals[id].listed_from = when + self.listing_lag
 
     def free(self):
         taken = {one.machine.part_of or one.machine.id for one in self.rentals.values()}
