@@ -23,6 +23,7 @@ def two_steps_of_trl(policy, training, folder):
     """Each step's rollouts as TRL sampled them and its clipped gradients, and the weights at the end."""
     model, batches, gradients = copy.deepcopy(policy.model), [], []
     model.set_attn_implementation("eager")
+    assert any([vars(module).pop("forward", None) for module in model.modules()])  # noqa: C419 - all go back to stock
 
     def reward(prompts, completion_ids, **_):
         batches.append([(prompt[0]["content"], ids) for prompt, ids in zip(prompts, completion_ids, strict=True)])
@@ -53,7 +54,10 @@ def two_steps_of_trl(policy, training, folder):
 @pytest.mark.parametrize(
     ("architecture", "temperature"), [("llama", 1.0), ("qwen2", 0.7), ("qwen3", 1.3), ("gemma2", 1.0)]
 )
-def test_gradients_and_weights_equal_those_of_trls_trainer(architecture, temperature, tiny_model, tmp_path):
+def test_gradients_and_weights_equal_those_of_trls_trainer(
+    architecture, temperature, tiny_model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fleet_node.train.grpo._LOSS_TOKENS", 7)  # so that chunks end in the middle of rollouts
     spec = builders.spec(make_model(tiny_model.with_name(architecture), architecture))
     training = spec.training.but(temperature=temperature, max_grad_norm=0.5)
     learner = Learner(policy := Policy(spec.run, spec.size), training)
@@ -67,6 +71,8 @@ def test_gradients_and_weights_equal_those_of_trls_trainer(architecture, tempera
             groups.append(Group(0, policy.prompt_tokens(question), rollouts, [reward_of(question, r) for r in rows]))
         assert learner.update(groups, micro_batch=3) is not None
         assert any(gradient.any() for gradient in expected.values())
+        error = torch.cat([(p.grad - expected[name]).flatten() for name, p in learner.parameters.items()])
+        assert error.norm() < 1e-4 * torch.cat([gradient.flatten() for gradient in expected.values()]).norm()
         for name, parameter in learner.parameters.items():
             torch.testing.assert_close(parameter.grad, expected[name], rtol=1e-3, atol=2e-6)
     differences = torch.cat([(p - expected_weights[name]).abs().flatten() for name, p in learner.parameters.items()])

@@ -53,13 +53,14 @@ def test_logits_are_those_of_each_sequence_alone(both, prompts, completions):
     prompt = prompts[0]
     expected = torch.cat([model(torch.tensor([prompt + row])).logits[0, len(prompt) - 1 : -1] for row in completions])
     for way in (shared, PlainPasses(model, lambda: False)):
-        torch.testing.assert_close(way.logits(prompt, completions), expected, rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(way.logits(way.states(prompt, completions)), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_recomputing_activations_as_on_a_gpu_gives_the_same_gradient(both):
     model, gradients = copy.deepcopy(both[1]).train(), []
     for _ in range(2):
-        logits = passes_for(model, lambda: False).logits((8, 9, 10), [(11,), (12, 13, 14)])
+        way = passes_for(model, lambda: False)
+        logits = way.logits(way.states((8, 9, 10), [(11,), (12, 13, 14)]))
         gradients.append(torch.autograd.grad(logits.square().mean(), list(model.parameters())))
         model.activation_checkpointing_enable({"use_reentrant": False})
     torch.testing.assert_close(*gradients)

@@ -17,6 +17,8 @@ from fleet_node.contract.spec import Training
 from fleet_node.train.passes import Tokens
 from fleet_node.train.policy import Policy, Rollout
 
+_LOSS_TOKENS = 64
+
 
 @dataclass(frozen=True)
 class Group:
@@ -73,13 +75,21 @@ class Learner:
             weighted = sorted(group.advantages().items(), key=lambda item: len(item[0]))
             for start in range(0, len(weighted), micro_batch):
                 self.policy.check_stop()
-                loss = self._summed_loss(group.prompt, weighted[start : start + micro_batch]) / token_count
-                self._scaler.scale(loss).backward()
-                total += loss.item()
+                total += self._backward(group.prompt, weighted[start : start + micro_batch], token_count)
         return total
 
-    def _summed_loss(self, prompt: Tokens, weighted: Sequence[tuple[Tokens, float]]) -> torch.Tensor:
-        log_probs = self.policy.log_probs(prompt, [tokens for tokens, _ in weighted], self.training.temperature)
-        advantages = log_probs.new_tensor([advantage for tokens, advantage in weighted for _ in tokens])
-        loss: torch.Tensor = -(torch.exp(log_probs - log_probs.detach()) * advantages).sum()
-        return loss
+    def _backward(self, prompt: Tokens, weighted: Sequence[tuple[Tokens, float]], token_count: int) -> float:
+        """The loss goes back to the states a few tokens at a time, so that all the logits never exist at once."""
+        states = self.policy.states(prompt, [tokens for tokens, _ in weighted])
+        tokens = torch.tensor([token for tokens, _ in weighted for token in tokens], device=states.device)
+        shares = torch.tensor([a / token_count for tokens, a in weighted for _ in tokens], device=states.device)
+        gradients, total = [], 0.0
+        for some, their_tokens, their_shares in zip(
+            *(t.split(_LOSS_TOKENS) for t in (states.detach(), tokens, shares)), strict=True
+        ):
+            log_probs = self.policy.log_probs(some.requires_grad_(), their_tokens, self.training.temperature)
+            loss = -(torch.exp(log_probs - log_probs.detach()) * their_shares).sum()
+            gradients += torch.autograd.grad(self._scaler.scale(loss), some)
+            total += loss.item()
+        states.backward(torch.cat(gradients))
+        return total

@@ -18,8 +18,11 @@ class Passes(Protocol):
     def sample(self, prompts: Sequence[Tokens], max_tokens: int, temperature: float) -> list[list[int]]:
         """New tokens for each prompt. Whatever follows an end token means nothing."""
 
-    def logits(self, prompt: Tokens, completions: Sequence[Tokens]) -> Tensor:
+    def states(self, prompt: Tokens, completions: Sequence[Tokens]) -> Tensor:
         """A row for each token of each completion in turn."""
+
+    def logits(self, states: Tensor) -> Tensor:
+        """For any of those rows."""
 
 
 def passes_for(model: Any, should_stop: Callable[[], bool]) -> Passes:
@@ -72,9 +75,12 @@ class SharedPasses:
             logits = model.lm_head(self._states(decoding)[:, 0])
         return completions
 
-    def logits(self, prompt: Tokens, completions: Sequence[Tokens]) -> Tensor:
+    def states(self, prompt: Tokens, completions: Sequence[Tokens]) -> Tensor:
         tree = Tree(prompt[:-1], [prompt[-1:] + tokens[:-1] for tokens in completions], self._model.device)
-        logits: Tensor = self._model.lm_head(self._states(tree)[0, tree.trunk_length :])
+        return self._states(tree)[0, tree.trunk_length :]
+
+    def logits(self, states: Tensor) -> Tensor:
+        logits: Tensor = self._model.lm_head(states)
         return logits
 
     def _states(self, layout: Layout) -> Tensor:
@@ -104,7 +110,11 @@ class PlainPasses:
         completions: list[list[int]] = output[:, input_ids.shape[1] :].tolist()
         return completions
 
-    def logits(self, prompt: Tokens, completions: Sequence[Tokens]) -> Tensor:
+    def logits(self, states: Tensor) -> Tensor:
+        return states
+
+    def states(self, prompt: Tokens, completions: Sequence[Tokens]) -> Tensor:
+        """The logits themselves, because some models scale or cap them after their head."""
         longest = max(map(len, completions))
         # Padding is on the right, where causal attention hides it.
         inputs = pad([torch.tensor(prompt + tokens[:-1], device=self._model.device) for tokens in completions])

@@ -1,6 +1,5 @@
 """A base model with a LoRA adapter, and the ways between text and tokens."""
 
-import itertools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,10 +10,11 @@ import torch
 import transformers
 from peft import LoraConfig, get_peft_model
 from trl.data_utils import apply_chat_template
-from trl.trainer.utils import disable_dropout_in_model, selective_log_softmax
+from trl.trainer.utils import disable_dropout_in_model
 
 from fleet_node.contract.files import MODELS_VARIABLE
 from fleet_node.contract.spec import Run, Size, Weights
+from fleet_node.train.layers import streamline
 from fleet_node.train.passes import Tokens, passes_for
 
 # On a CPU, torch keeps a bf16 kernel for each of a thousand shapes, and here few shapes come twice.
@@ -95,6 +95,7 @@ class Policy:
         lora = LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **run.lora.model_dump())
         self.model: Any = get_peft_model(base, lora)
         disable_dropout_in_model(self.model)
+        streamline(self.model)
         self._passes = passes_for(base, should_stop)
 
     def autocast(self) -> torch.autocast:
@@ -125,12 +126,15 @@ class Policy:
         self.check_stop()
         return [self._rollout(row) for row in rows]
 
-    def log_probs(self, prompt: Tokens, completions: Sequence[Tokens], temperature: float) -> torch.Tensor:
-        """Of each token of each completion in turn, with a gradient."""
+    def states(self, prompt: Tokens, completions: Sequence[Tokens]) -> torch.Tensor:
+        """What predicts each token of each completion in turn, with a gradient."""
         with self.autocast():
-            logits = self._passes.logits(prompt, completions)
-        tokens = torch.tensor(list(itertools.chain(*completions)), device=self.device)
-        return selective_log_softmax((logits.float() / temperature)[None], tokens[None])[0]
+            return self._passes.states(prompt, completions)
+
+    def log_probs(self, states: torch.Tensor, tokens: torch.Tensor, temperature: float) -> torch.Tensor:
+        with self.autocast():
+            logits = self._passes.logits(states)
+        return -torch.nn.functional.cross_entropy(logits.float() / temperature, tokens, reduction="none")
 
     def _rollout(self, row: list[int]) -> Rollout:
         end = next((index for index, token in enumerate(row) if token in self.end_tokens), None)
