@@ -143,9 +143,13 @@ class Settings(Value):
     base_image: str = Field(default=STOCK_IMAGE, pattern=_IMAGE)
 
     @property
+    def named_markets(self) -> list[str]:
+        return [name for name in MARKETS if name in self.provider]
+
+    @property
     def markets(self) -> list[str]:
         """`any` stands for them all here. Only those with an account are rented from."""
-        return [name for name in MARKETS if name in self.provider or "any" in self.provider]
+        return list(MARKETS) if "any" in self.provider else self.named_markets
 
     @property
     def rental_image(self) -> str:

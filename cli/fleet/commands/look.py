@@ -21,11 +21,11 @@ def status(name: Name = DEFAULT_NAME, json: Json = False) -> None:
 def list_fleets(name: Annotated[str | None, option("Only this fleet.", "TEXT")] = None, json: Json = False) -> None:
     """List every fleet that this machine knows."""
     from fleet.ops.status import summarise
-    from fleet.store.fleets import Store, every_store
+    from fleet.store.fleets import every_store
     from fleet.views.status import show_list
     from fleet.views.terminal import print_json
 
-    fleets = [summarise(store) for store in ([Store(name)] if name else every_store())]
+    fleets = [summarise(store) for store in every_store(name)]
     print_json(fleets) if json else show_list(fleets)
 
 

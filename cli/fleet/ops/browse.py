@@ -27,7 +27,7 @@ def browse(store: Store, options: config.Options, for_fleet: bool) -> Found:
     settings = config.apply(options, stored)
     if "provider" in options and set(settings.provider) & {"local", "ssh"}:
         raise BadInput(f"--provider: only marketplaces have offers; they are {', '.join(MARKETS)}")
-    names = {name for name in MARKETS if name in settings.provider}
+    names = set(settings.named_markets)
     if not names or "any" in settings.provider:
         names |= set(accounts.configured())
     listed, _, notes = shopping.ask(sorted(names or MARKETS), None)  # prices can be seen without an account

@@ -61,7 +61,7 @@ class CostReport(Spend):
 
 
 def cost(only: str | None) -> CostReport:
-    now, stores = time.time(), [Store(only)] if only else every_store()
+    now, stores = time.time(), every_store(only)
     held = {store.fleet().name: _every_rental(store) for store in stores}
     everything = [rental for rentals in held.values() for rental in rentals]
     names = sorted({*accounts.configured(), *(one.offer.provider for one in everything if not one.ended_at)})

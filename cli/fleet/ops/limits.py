@@ -20,7 +20,7 @@ class Limits:
         store = self._store
         with store.transaction():
             fleet, hosts = store.fleet(), store.hosts.all()
-            finished = [host for host in hosts if not host.leaving and self._has_finished(host)]
+            finished = [host for host in hosts if fleet.settings.steps and self._has_finished(host)]
             reason = money.limit_reached(fleet, bool(store.rentals()), store.usd_spent(now), now)
             if finished and all(host in finished or host.leaving or self._is_empty(host) for host in hosts):
                 reason = reason or f"its {fleet.settings.steps} steps (--steps)"
@@ -61,8 +61,10 @@ class Limits:
         return host.state == "failed" and not self._store.nodes_on(host.name)
 
     def _has_finished(self, host: Host) -> bool:
+        if host.leaving or host.state != "ready":
+            return False
         seen, nodes = self._store.seen_on(host.name), self._store.nodes_on(host.name)
-        return host.state == "ready" and bool(nodes) and all(seen.health(node) == "finished" for node in nodes)
+        return bool(nodes) and all(seen.health(node) == "finished" for node in nodes)
 
     def _is_idle(self, host: Host, is_offline: bool, awake_seconds: float) -> bool:
         assert host.rental

@@ -32,11 +32,10 @@ class Choice:
 
 def markets_to_rent_from(settings: Settings) -> list[str]:
     """Raises if one that was named has no key."""
-    named = [name for name in settings.markets if name in settings.provider]
-    for name in named:
+    for name in settings.named_markets:
         accounts.connect(name)
     if "any" not in settings.provider:
-        return named
+        return settings.named_markets
     if found := accounts.configured():
         return found
     raise BadInput(f"--provider any needs an account: run `fleet login` with one of {', '.join(PROVIDERS)}")
@@ -72,7 +71,7 @@ def choose(
     fleet: Fleet,
     gpus: int,
     waiting: Sequence[Node],
-    most_usd_per_hour: float = math.inf,
+    most_usd_per_hour: float,
     taken: Collection[tuple[str, str]] = (),
 ) -> Choice:
     """The cheapest offers with that many more cards. The cap only steers: the caller checks the price."""

@@ -98,7 +98,7 @@ def release(sweep: Sweep) -> Sweep:
 def finish_releases(only: str | None, report: Report) -> dict[str, str]:
     """Of rentals that a `down` or a limit has dismissed, where nothing else is at work. Returns those that stay."""
     problems: dict[str, str] = {}
-    for store in [Store(only)] if only else every_store():
+    for store in every_store(only):
         if any(host.rental and host.leaving for host in store.hosts.all()):
             with contextlib.suppress(Timeout), converge.lock(store).acquire(blocking=False):
                 converge.Converge(store, report).shrink()

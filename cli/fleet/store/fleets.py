@@ -20,7 +20,9 @@ def unused_name(prefix: str, taken: Iterable[str]) -> str:
     return next(name for number in itertools.count(1) if (name := f"{prefix}-{number}") not in used)
 
 
-def every_store() -> list["Store"]:
+def every_store(only: str | None = None) -> list["Store"]:
+    if only:
+        return [Store(only)]
     ledger = Ledger(state_folder())
     return [Store(name, ledger) for name in ledger.fleet_names()]
 
@@ -69,7 +71,7 @@ class Store:
             if host := self.hosts.get(observation.name):
                 self.observations.put(observation)
                 if host.rental and (work := self._work_in(observation)):
-                    self.change_rental(host.rental, work=host.rental.work | work)
+                    self.hosts.put(host.but(rental=host.rental.but(work=host.rental.work | work)))
 
     def _work_in(self, seen: Observation) -> dict[str, Work]:
         return {
