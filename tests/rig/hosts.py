@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import docker
 
 from tests.rig.image import VARIABLES, archive, base_image, stocked_image
-from tests.rig.tools import CACHE, SIDE_BY_SIDE, until, uv_cache
+from tests.rig.tools import CACHE, SIDE_BY_SIDE, UV_CACHE, until
 
 _START = """
     ssh-keygen -A >/dev/null
@@ -78,6 +78,8 @@ class RigHost:
 
     def wait_for_sshd(self):
         def answers():
+            self.container.reload()
+            assert self.container.status == "running", self.container.logs().decode()
             with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 5) as connection:
                 return connection.recv(4) == b"SSH-"
 
@@ -108,9 +110,9 @@ class Rig:
         api, name, port = self.client.api, f"fleet-rig-{uuid.uuid4().hex[:10]}", free_port()
         network = self.client.networks.create(name, options={"com.docker.network.driver.mtu": "1400"})
         # Linking to one cache makes an install of several gigabytes take seconds.
-        shared = {"UV_CACHE_DIR": uv_cache(), "UV_LINK_MODE": "symlink", "PYTHONPYCACHEPREFIX": "/bytecode"}
+        shared = {"UV_CACHE_DIR": UV_CACHE, "UV_LINK_MODE": "symlink", "PYTHONPYCACHEPREFIX": "/bytecode"}
         config = api.create_host_config(
-            binds=[f"{uv_cache()}:{uv_cache()}", f"{CACHE / 'bytecode'}:/bytecode"],
+            binds=[f"{UV_CACHE}:{UV_CACHE}", f"{CACHE / 'bytecode'}:/bytecode"],
             port_bindings={22: ("127.0.0.1", port)},
             tmpfs={"/root": "exec,size=64g,mode=700", "/home": "exec,size=64g,mode=755"},
             network_mode=name,

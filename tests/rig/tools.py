@@ -12,6 +12,8 @@ import uv
 from filelock import FileLock
 
 CACHE = platformdirs.user_cache_path("fleet-tests", ensure_exists=True)
+UV_CACHE = subprocess.check_output([uv.find_uv_bin(), "cache", "dir"], text=True).strip()
+"""Both caches are found at import, before any test moves HOME."""
 SIDE_BY_SIDE = {"OMP_WAIT_POLICY": "PASSIVE"}
 """By default, torch's threads spin while they wait, and starve every other test."""
 
@@ -55,11 +57,6 @@ def _apt(*arguments):
     private = ["-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}"]
     for command in (["update"], arguments):
         subprocess.run(["apt-get", "-qq", *private, *command], cwd=folder, check=True)
-
-
-@functools.cache
-def uv_cache():
-    return subprocess.check_output([uv.find_uv_bin(), "cache", "dir"], text=True).strip()
 
 
 def until(condition, what, seconds=240):

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.rig.tools import CACHE, until, uv_cache
+from tests.rig.tools import CACHE, UV_CACHE, until
 
 NOWHERE = "http://127.0.0.1:9"
 NO_MARKETS = dict.fromkeys(["OCTA_API_URL", "QUICKPOD_BASE_URL", "VAST_URL", "RUNPOD_API_BASE_URL"], NOWHERE)
@@ -26,7 +26,7 @@ class User:
         self.environment = {name: value for name, value in os.environ.items() if not unwanted.match(name)} | {
             "HOME": str(self.home),
             "FLEET_HOME": str(self.state),
-            "UV_CACHE_DIR": uv_cache(),
+            "UV_CACHE_DIR": UV_CACHE,
             **NO_MARKETS,
             "HF_ENDPOINT": NOWHERE,
         }
