@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := .tools/bin/uv
 LOCKS := requirements-dev.txt node/locks/cu13.txt node/locks/reasoning.txt node/locks/4bit.txt
 
-.PHONY: demo test bench lint locks wheel
+.PHONY: demo test bench lint locks monitoring wheel
 
 demo: .venv/ready
 	$(BIN)/python scripts/demo.py
@@ -23,6 +23,9 @@ lint: .venv/ready
 
 locks: $(UV)
 	.tools/bin/python scripts/lock.py $(ARGS)
+
+monitoring: .venv/ready
+	$(BIN)/python scripts/monitoring.py
 
 wheel: $(UV)
 	$(UV) build --wheel

@@ -35,3 +35,5 @@ compile_lock(
     PYPROJECT["project"]["dependencies"] + PYPROJECT["dependency-groups"]["dev"],
     *agreeing_with("uv", "reasoning", "cu13"),
 )
+# What `fleet --on` installs.
+compile_lock(LOCKS / "controller.txt", PYPROJECT["project"]["dependencies"], "--constraints", "requirements-dev.txt")

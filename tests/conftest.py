@@ -10,6 +10,7 @@ from tests.rig import image
 from tests.rig.hosts import Rig, make_key
 from tests.rig.markets import SIMULATORS, Machine
 from tests.rig.model import make_model
+from tests.rig.monitors import Inbox
 from tests.rig.tools import SIDE_BY_SIDE
 from tests.rig.user import NO_MARKETS, User
 
@@ -18,7 +19,7 @@ os.environ |= SIDE_BY_SIDE | {"OMP_NUM_THREADS": "1"}
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 hypothesis.settings.load_profile("seeded")
-_LONG = ["test_ssh", "test_learning", "test_markets", "test_octa", "test_playbook"]
+_LONG = ["test_ssh", "test_faults", "test_learning", "test_markets", "test_octa", "test_playbook"]
 
 
 def pytest_collection_modifyitems(items):
@@ -97,6 +98,12 @@ def market(open_market):
         Machine("FFFF-FFFF-6", 0.02, model="NVIDIA GeForce GTX 1070", vram_mib=8192),
     ]
     return open_market("octa", machines)
+
+
+@pytest.fixture
+def inbox():
+    with Inbox() as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ _PACKAGED = Path(__file__).parent / "data"
 ROOT = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2]
 PLAYBOOKS = ROOT / "playbooks"
 EXTRA_LOCKS = ("4bit", "reasoning")
+CONTROLLER = "controller"
+"""The lock of fleet's own packages."""
 
 
 @functools.cache
@@ -20,10 +22,30 @@ def node_files() -> Mapping[str, bytes]:
     """The node's source, locks and Dockerfile: unpacked on a host, and the context of an image build."""
     source = Path(fleet_node.__file__).parent
     paths = {f"fleet_node/{path.relative_to(source).as_posix()}": path for path in source.rglob("*.py")}
-    paths |= {f"locks/{path.name}": path for path in (ROOT / "node/locks").glob("*.txt")}
+    paths |= {f"locks/{path.name}": path for path in (ROOT / "node/locks").glob("*.txt") if path.stem != CONTROLLER}
     paths |= {name: ROOT / "node" / name for name in ("install.sh", "supervisord.conf")}
     paths["Dockerfile"] = ROOT / "images/Dockerfile"
     return {name: paths[name].read_bytes() for name in sorted(paths)}
+
+
+def _read_tree(folder: Path, *patterns: str) -> dict[str, bytes]:
+    paths = sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def monitoring_files() -> dict[str, bytes]:
+    return _read_tree(ROOT / "monitoring", "**/*")
+
+
+def controller_files() -> dict[str, bytes]:
+    """This very fleet, laid out as in its wheel."""
+    data = ("images/*", "monitoring/**/*", "node/*.*", "node/locks/*", "playbooks/**/*")
+    parts = {
+        "fleet": _read_tree(Path(__file__).parent, "**/*.py", "hosts/**/*.sh", "providers/*.sh", "views/*.html"),
+        "fleet_node": _read_tree(Path(fleet_node.__file__).parent, "**/*.py"),
+        "fleet/data": _read_tree(ROOT, *data),
+    }
+    return {f"{folder}/{name}": content for folder, files in parts.items() for name, content in files.items()}
 
 
 def node_archive() -> bytes:

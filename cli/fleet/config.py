@@ -16,12 +16,12 @@ from fleet.settings import MARKETS, Settings, TrainOptions, unknown
 
 FLEET_YAML = Path("fleet.yaml")
 MAX_FILE_BYTES = 1024 * 1024
-SWITCHES = ("fresh", "dry_run", "yes")
-"""Options that apply to one `up` and are not stored."""
+_APART = ("fresh", "dry_run", "yes", "notify")
+"""Options that are not in the ledger: three that apply to one `up`, and one that is a secret."""
 _KEYS = {field.alias or name for name, field in Settings.model_fields.items()}
 _RESET_WORDS = {"auto", "none", "null", "~", ""}
 _DOTENV_PREFIXES = ("FLEET_", "HF_", *(f"{name.upper()}_" for name in MARKETS))
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|FLEET_NOTIFY", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,14 @@ class Option:
     value: Any
     origin: str
     """Where the user wrote it, for messages."""
+
+    @property
+    def words(self) -> list[str]:
+        return [str(word).strip() for word in (self.value if isinstance(self.value, list) else [self.value])]
+
+    @property
+    def is_reset(self) -> bool:
+        return len(self.words) == 1 and self.words[0].lower() in _RESET_WORDS
 
 
 Options = dict[str, Option]
@@ -83,7 +91,7 @@ def from_file(path: Path = FLEET_YAML) -> Options:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else str(path)
         raise BadInput(f"{where}: not valid YAML: {getattr(error, 'problem', error)}") from error
-    return _block(path, document, {*_KEYS, *SWITCHES}) if document else {}
+    return _block(path, document, {*_KEYS, *_APART}) if document else {}
 
 
 def _block(path: Path, block: yaml.Node, keys: set[str], prefix: str = "") -> Options:
@@ -125,11 +133,10 @@ def apply(options: Options, stored: Settings) -> Settings:
     """The stored settings with these options over them. `auto` or `none` puts one back to its default."""
     values = stored.model_dump()
     for key, option in options.items():
-        if key in SWITCHES:
+        if key in _APART:
             continue
         block, name = (values["train"], key.removeprefix("train.")) if key.startswith("train.") else (values, key)
-        words = option.value if isinstance(option.value, list) else [option.value]
-        if len(words) == 1 and str(words[0]).strip().lower() in _RESET_WORDS:
+        if option.is_reset:
             del block[name]
         else:
             block[name] = option.value

@@ -20,6 +20,22 @@ class Base(Value):
     shape: Shape
 
 
+class Tries(Value):
+    """What a back-off counts."""
+
+    count: int = 0
+    at: float = 0.0
+
+
+class Vacancy(Value):
+    """Cards of rentals that trained and were lost, until others have come up."""
+
+    gpus: int
+    heard_at: float
+    """When the last of those rentals last answered."""
+    tries: Tries = Tries()
+
+
 class Fleet(Value):
     """The fleet that is wanted."""
 
@@ -41,7 +57,10 @@ class Fleet(Value):
     """The user's SSH key, for providers that take one with an order."""
     replacements_left: int = 0
     gpus_to_replace: int = 0
-    """Those of rentals that failed their acceptance and are confirmed gone."""
+    """What the next converge rents, once: for rentals that are confirmed gone."""
+    vacancy: Vacancy | None = None
+    lost_at: tuple[float, ...] = ()
+    """When trained rentals were lost, within a day."""
     renting_halted: str | None = None
     """Why nothing more is rented until the next `up`."""
     notices: tuple[str, ...] = ()
@@ -73,6 +92,10 @@ class Host(Value):
     save_until: float | None = None
     """While it is leaving: when to stop trying to save its checkpoints. None is never."""
     to_be_replaced: bool = False
+    """It failed its acceptance."""
+    restarts: tuple[str, ...] = ()
+    """While it is pending: the nodes to stop and start again, whatever they are doing."""
+    repairs: Tries = Tries()
 
     @property
     def gpus(self) -> int:
@@ -96,6 +119,10 @@ class Slot(Value):
     on_gpu: bool
     memory_mib: int
     cpu_has_bf16: bool = False
+
+    @property
+    def gpu_model(self) -> str | None:
+        return self.card.model if self.on_gpu and self.card else None
 
 
 class RunRecord(Value):
@@ -138,6 +165,12 @@ class Observation(Value):
     host_clock: float | None = None
     nodes: dict[str, NodeStatus] = {}
     error: str | None = None
+    last_heard_at: float | None = None
+    """With an error: when the host last answered."""
+
+    @property
+    def heard_at(self) -> float | None:
+        return self.last_heard_at if self.error else self.at or None
 
     def of(self, node: Node) -> NodeStatus | None:
         status = self.nodes.get(node.name)
@@ -146,6 +179,11 @@ class Observation(Value):
     def health(self, node: Node) -> Health | None:
         status = self.of(node)
         return status.health(self.host_clock) if status and self.host_clock else None
+
+    def state(self, host: Host, node: Node) -> str:
+        if self.host_clock is None:
+            return "unknown"
+        return self.health(node) or ("starting" if host.state == "pending" else "down")
 
 
 class Facts(Value):

@@ -133,6 +133,7 @@ class Settings(Value):
     max_price: _Usd | None = None
     budget: _Usd | None = None
     time_limit: Annotated[float | Literal["forever"], _from_text(_limit)] | None = Field(default=None, alias="for")
+    backup_bandwidth: Annotated[int, _from_text(units.parse_mib_a_second), Field(ge=1)] = 4
     steps: int | None = Field(default=None, ge=1, le=10**9)
     task: Annotated[str, AfterValidator(_task)] | None = None
     model: Annotated[str, AfterValidator(_folder_or_repository)] | None = None

@@ -22,6 +22,13 @@ def parse_mib(text: str) -> int:
     return round(float(match[1]) * (1 if match[2] == "m" else 1024))
 
 
+def parse_mib_a_second(text: str) -> int:
+    """Links are sold in bits and files are counted in bytes, so only bytes that are spelled as such are taken."""
+    if not (match := re.fullmatch(r"(\d{1,6})\s*(?:Mi?B|mi?b)(?:/s)?", text.strip())):
+        raise ValueError("expected whole megabytes a second, such as 4MB, which is about 34 Mbit/s")
+    return int(match[1])
+
+
 def parse_usd(text: str) -> float:
     match = re.fullmatch(rf"\$?\s*{_NUMBER}\s*(?:usd)?\s*(?:/\s*h(?:ou)?r?)?", text.strip().lower())
     if not match:

@@ -38,21 +38,13 @@ def test_four_rented_gpus_train_together_and_leave_no_rental(user, market, rig, 
     assert not any(secret in user.transcript or secret.encode() in stored for secret in secrets)
 
 
-def test_a_run_moves_to_a_new_rental_and_one_that_cannot_be_saved_is_kept(user, market, rig, tiny):
+def test_a_rental_that_cannot_be_saved_is_kept(user, market, rig, tiny):
     market.rig = rig
     user.run("up", "--provider", "octa", "--yes", *tiny)
-    [before] = user.until_nodes(lambda node: node["saved_step"], "has been copied home by the watcher").values()
-    market.delete(*market.rentals)  # in the provider's console
-
-    user.run("up", "--yes")
-
-    [after] = user.nodes().values()
-    assert (after["peer_id"], after["run"]) == (before["peer_id"], before["run"])
-    assert f"resuming from step {before['saved_step']}" in user.run("logs", "-n", 100_000).stdout
-
+    [node] = user.until_nodes(lambda node: node["saved_step"], "has been copied home by the watcher").values()
     [host] = market.hosts
-    folder = host.run("echo /root/.fleet/fleets/*/node-1.2")
-    user.until_nodes(lambda node: node["step"] > after["step"] + 20, "has trained on")
+    folder = host.run("echo /root/.fleet/fleets/*/node-1.1")
+    user.until_nodes(lambda now: now["step"] > node["step"] + 20, "has trained on")
     host.run(f"kill $(cat {folder}/supervisord.pid)")
     until(lambda: not host.succeeds(f"test -e {folder}/supervisord.pid"), "the node has stopped")
     host.run(f"for file in {folder}/checkpoints/step-*/optimizer.*; do echo >$file; done")

@@ -24,7 +24,7 @@ from fleet import config
 from fleet.errors import FleetError, LoginRefused
 from fleet.market import Rental
 from fleet.model import Base, Observation
-from fleet.ops import bring_up, converge, down, limits, login, models, rentals, sweep, up, watcher
+from fleet.ops import bring_up, converge, down, healing, limits, login, models, rentals, sweep, up, watcher
 from fleet.plan import money, sizing
 from fleet.providers import api
 from fleet.store.fleets import Store
@@ -174,6 +174,9 @@ class DryDock:
         if (store := Store(name)).find():
             (watching := limits.Limits(store)).check_balances(self.clock.time())
             watching.enforce(self.clock.time(), 0)
+            with converge.locked(store, quietly):
+                converge.Converge(store, quietly).shrink()
+            healing.Healer(store).heal(self.clock.time(), 0)
             with converge.locked(store, quietly):
                 converge.Converge(store, quietly).run()
         return 0

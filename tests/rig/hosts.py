@@ -41,8 +41,10 @@ def make_key(path, passphrase=""):
 def stand_in_nvidia_smi(cards, driver="580.95.05"):
     """Each card is (name, total MiB, free MiB, compute capability)."""
     header = "index, uuid, name, memory.total [MiB], memory.free [MiB], compute_cap, driver_version, mig.mode.current"
+    header += ", memory.used [MiB], utilization.gpu [%], temperature.gpu, power.draw [W]"
     rows = [
         f"{index}, GPU-{uuid.uuid4()}, {name}, {total} MiB, {free} MiB, {capability}, {driver}, [N/A]"
+        f", {total - free} MiB, 97 %, 71, 312.50 W"
         for index, (name, total, free, capability) in enumerate(cards)
     ]
     return "\n".join(["#!/bin/sh", "cat <<'END'", header, *rows, "END", ""])
@@ -76,6 +78,12 @@ class RigHost:
         files = "find /root /tmp /*.sh -xdev -type f -print0 2>&-; printf '%s\\0' /proc/[0-9]*/{environ,cmdline}"
         return bool(self.run(f"{{ {files}; }} | xargs -0 grep -lsFf /sought || :"))
 
+    def limit_disk(self, size):
+        """Of /root, which is in memory."""
+        self.container.reload()
+        inside = ["nsenter", "--mount", "--pid", "--target", str(self.container.attrs["State"]["Pid"])]
+        subprocess.run([*inside, "mount", "-o", f"remount,size={size}", "/root"], check=True)
+
     def wait_for_sshd(self):
         def answers():
             self.container.reload()
@@ -102,10 +110,13 @@ class Rig:
         self.client, self.key, self.image = client, key, base_image(client)
         self._hosts = []
 
-    def start(self, cards=(), can_run_docker=False, files=None, sshd="", command=None, variables=None, bare=False):
+    def start(
+        self, cards=(), can_run_docker=False, files=None, sshd="", command=None, variables=None, bare=False, here=False
+    ):
         """root and alice, who has sudo, both accept the rig's key, unless `sshd` names another AuthorizedKeysFile.
 
-        A host has Python and curl unless it is bare.
+        A host has Python and curl unless it is bare. One that is `here` shares this machine's loopback, where the
+        simulators and the other hosts' SSH ports are.
         """
         api, name, port = self.client.api, f"fleet-rig-{uuid.uuid4().hex[:10]}", free_port()
         network = self.client.networks.create(name, options={"com.docker.network.driver.mtu": "1400"})
@@ -113,9 +124,9 @@ class Rig:
         shared = {"UV_CACHE_DIR": UV_CACHE, "UV_LINK_MODE": "symlink", "PYTHONPYCACHEPREFIX": "/bytecode"}
         config = api.create_host_config(
             binds=[f"{UV_CACHE}:{UV_CACHE}", f"{CACHE / 'bytecode'}:/bytecode"],
-            port_bindings={22: ("127.0.0.1", port)},
+            port_bindings={} if here else {22: ("127.0.0.1", port)},
             tmpfs={"/root": "exec,size=64g,mode=700", "/home": "exec,size=64g,mode=755"},
-            network_mode=name,
+            network_mode="host" if here else name,
             init=True,
             cpu_shares=256,
             **(_FOR_AN_ENGINE if can_run_docker else {}),
@@ -134,6 +145,7 @@ class Rig:
         )
         self._hosts.append(host := RigHost(self.client.containers.get(created["Id"]), network, port))
         settings = " ".join(f"{name}={value}" for name, value in (VARIABLES | shared | SIDE_BY_SIDE).items())
+        sshd += f"\nListenAddress 127.0.0.1:{port}" * here
         content = {
             "/etc/ssh/sshd_config.d/rig.conf": f"{sshd}\nAuthorizedKeysFile /etc/ssh/rig-keys\nSetEnv {settings}\n",
             "/etc/ssh/rig-keys": self.key.with_suffix(".pub").read_text(),

@@ -1,12 +1,14 @@
 """The `fleet` command: the list of commands, and how an error ends one."""
 
 import contextlib
+import os
 import sys
 from typing import Annotated
 
 import typer
 
-from fleet.commands import down, identity, image, look, money, up
+from fleet.commands import down, elsewhere, hosts, identity, image, look, money, up, watch
+from fleet.commands.options import option
 from fleet.errors import FleetError
 
 INTERRUPTED = 130
@@ -23,6 +25,13 @@ app.command()(look.logs)
 app.command()(down.down)
 app.command("list")(look.list_fleets)
 app.command()(look.doctor)
+app.command()(hosts.restart)
+app.command()(hosts.ssh)
+app.command("exec")(hosts.execute)
+app.command()(hosts.tunnel)
+app.command()(watch.watch)
+app.command()(watch.dashboard)
+app.command()(watch.report)
 app.command()(money.login)
 app.command()(money.offers)
 app.command()(money.cost)
@@ -41,6 +50,10 @@ def _print_version(is_asked: bool) -> None:
 
 @app.callback()
 def before_any_command(
+    context: typer.Context,
+    on: Annotated[
+        str | None, option("Run the command on this machine of yours, which stays on. Or FLEET_ON.", "USER@ADDR:PORT")
+    ] = None,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
 ) -> None:
@@ -51,24 +64,55 @@ def before_any_command(
     fleet up --host me@gpu-box              on your own
     fleet up --provider octa --gpus 4       on rented ones
     """
+    words: list[str] = context.obj or []
+    if {"-h", "--help"} & set(_own(words)):
+        return
     from fleet.config import load_dotenv
 
+    was_set = "FLEET_ON" in os.environ
     load_dotenv()
+    if machine := elsewhere.chosen_machine(on, is_from_dotenv=not was_set):
+        flag = 0 if on is None else 2 if words[0] == "--on" else 1
+        _revive_watchers()
+        code = elsewhere.run_on(machine, words[flag:], _is_debugging())
+        _warn_of_bills("Without --on or FLEET_ON: ")
+        raise typer.Exit(code)
+    if context.invoked_subcommand in ("up", "down"):  # each usually leaves none to revive
+        context.call_on_close(_revive_watchers)
+    elif context.invoked_subcommand not in ("status", "watch"):
+        _revive_watchers()
 
 
-def _warn_of_bills() -> None:
+def _own(words: list[str]) -> list[str]:
+    """What follows `--` is for another program."""
+    return words[: words.index("--")] if "--" in words else words
+
+
+def _is_debugging() -> bool:
+    return "--debug" in _own(sys.argv)
+
+
+def _revive_watchers() -> None:
+    from fleet.ops.watcher import revive_all
+
+    with contextlib.suppress(FleetError, OSError):  # the command itself will say what is wrong with the ledger
+        revive_all()
+
+
+def _warn_of_bills(where: str = "") -> None:
     from fleet.ops.status import bills
     from fleet.views.terminal import err, say
 
     with contextlib.suppress(FleetError, OSError):
         for bill in bills():
-            say(bill, "yellow", err)
+            say(where + bill, "yellow", err)
 
 
 def main() -> None:
-    arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]  # it is welcome anywhere
+    own = _own(sys.argv[1:])
+    arguments = [word for word in own if word != "--debug"] + sys.argv[1 + len(own) :]  # it is welcome anywhere
     try:
-        app(arguments, prog_name="fleet")
+        app(arguments, prog_name="fleet", obj=arguments)
     except SystemExit as ending:
         if ending.code == INTERRUPTED:
             _warn_of_bills()
@@ -76,7 +120,7 @@ def main() -> None:
     except Exception as error:
         from fleet.views.terminal import err, say
 
-        if "--debug" in sys.argv:
+        if _is_debugging():
             import traceback
 
             say(traceback.format_exc(), to=err)

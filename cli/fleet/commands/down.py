@@ -19,15 +19,15 @@ def down(
 ) -> None:
     """Stop the nodes, bring their checkpoints home, and release what was rented."""
     from fleet import units
+    from fleet.ops import choosing, identities, status
     from fleet.ops import down as operation
-    from fleet.ops import identities, status
     from fleet.store.fleets import Store
     from fleet.views import identities as identities_view
     from fleet.views import terminal
     from fleet.views.progress import Progress
 
     store = Store(name)
-    if rented := [one.name for one in operation.chosen_hosts(store, host or []) if one.rental]:
+    if rented := [one.name for one in choosing.hosts(store, host or []) if one.rental]:
         terminal.say(f"{', '.join(rented)} will be saved and RELEASED.", "yellow", terminal.err)
         if not yes and sys.stdin.isatty() and not typer.confirm("Go ahead?", default=True, err=True):
             raise FleetError("nothing was changed")

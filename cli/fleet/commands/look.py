@@ -5,17 +5,29 @@ from typing import Annotated
 import typer
 
 from fleet.commands.options import DEFAULT_NAME, Json, Name, option
+from fleet.outside import printable
 
 
-def status(name: Name = DEFAULT_NAME, json: Json = False) -> None:
+def status(
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Keep it current. --json gives a line each time.")
+    ] = False,
+    name: Name = DEFAULT_NAME,
+    json: Json = False,
+) -> None:
     """Show what each node is learning and what the fleet costs."""
     from fleet.ops import status as operation
     from fleet.store.fleets import Store
     from fleet.views import status as view
     from fleet.views.terminal import print_json
 
-    report = operation.status(Store(name))
-    print_json(report) if json else view.show(report)
+    store = Store(name)
+    reports = operation.follow(store) if watch else [operation.status(store)]
+    if json:
+        for report in reports:
+            print_json(report, indent=None if watch else 2)
+    else:
+        view.show_each(reports, in_place=watch)
 
 
 def list_fleets(name: Annotated[str | None, option("Only this fleet.", "TEXT")] = None, json: Json = False) -> None:
@@ -39,18 +51,19 @@ def logs(
     json: Json = False,
 ) -> None:
     """Print the nodes' logs. With --follow, --json gives one object a line."""
+    from fleet.ops import choosing
     from fleet.ops import logs as operation
     from fleet.store.fleets import Store
     from fleet.views import terminal
 
     store, rows, has_failed = Store(name), [], False
-    for line in operation.read_logs(store, operation.choose_nodes(store, nodes or []), lines, follow):
+    for line in operation.read_logs(store, choosing.nodes(store, nodes or []), lines, follow):
         row = {"node": line.node, "text": line.text}
         if line.is_error:
             has_failed = True
             terminal.say(f"error: {line.node}: {line.text}", "red", terminal.err)
         elif not json:
-            print(terminal.printable(f"{line.node} | {line.text}"), flush=True)
+            print(printable(f"{line.node} | {line.text}"), flush=True)
         elif follow:
             terminal.print_json(row, indent=None)
         else:

@@ -46,6 +46,12 @@ def up(
     runtime: Annotated[Text, option("How nodes run on your own hosts.", "auto|docker|process", HOW)] = None,
     image: Annotated[Text, option("An image from `fleet image build`.", "REF", HOW)] = None,
     base_image: Annotated[Text, option("What images and rentals start from: ubuntu:24.04.", "REF", HOW)] = None,
+    notify: Annotated[
+        list[str] | None, option("Send incidents to this Apprise URL. Repeatable; or FLEET_NOTIFY.", "URL", HOW)
+    ] = None,
+    backup_bandwidth: Annotated[
+        Text, option("What copying checkpoints home may take a second: 4MB.", "SIZE", HOW)
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.", rich_help_panel=HOW)] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.", rich_help_panel=HOW)] = False,
     name: Name = DEFAULT_NAME,
@@ -89,7 +95,7 @@ def up(
         problems = operation.up(store, options, confirm, progress)
 
     report = status.status(store)
-    terminal.print_json(report) if json else status_view.show(report, with_problems=False)
+    terminal.print_json(report) if json else terminal.out.print(status_view.picture(report, with_problems=False))
     if problems:
         is_billing = any(host.rental and host.leaving for host in store.hosts.all())
         lines = [f"{name}: {text}" for name, text in problems.items()]

@@ -68,6 +68,8 @@ class ContainerRuntime:
         return False
 
     def stop(self, folder: str) -> None:
+        with explained(), contextlib.suppress(docker.errors.APIError):  # a suspended process cannot save and end
+            self._engine.kill(_name(folder), "SIGCONT")
         with explained(), contextlib.suppress(docker.errors.NotFound):
             self._engine.stop(_name(folder), timeout=STOP_SECONDS)
             self._engine.remove_container(_name(folder), force=True)

@@ -1,7 +1,7 @@
 """Fetches a node's newest checkpoint. The host chooses no file names, and no more bytes are read than were agreed."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,16 +22,18 @@ class RemoteCheckpoint:
     def size(self) -> int:
         return sum(digest.size for digest in self.manifest.files.values())
 
-    def copy_to(self, folder: Path) -> None:
-        self._command.write(b"send\n")
-        for name in checkpoint.PAYLOAD:
+    def copy_to(self, folder: Path, names: Sequence[str], pace: Callable[[int], None]) -> None:
+        """`names` are the first of a checkpoint's files. `pace` is told of each chunk, and may wait."""
+        for name in names:
+            self._command.write(b"next\n")
             left = self.manifest.files[name].size
             with (folder / name).open("wb") as file:
                 while left:
                     if not (chunk := self._command.read(min(left, CHUNK_BYTES))):
                         raise Unreachable(f"the copy of {name} was cut short")
                     left -= file.write(chunk)
-        if checkpoint.digests(folder) != self.manifest.files:
+                    pace(len(chunk))
+        if checkpoint.digests(folder, names) != {name: self.manifest.files[name] for name in names}:
             raise HostError(f"its checkpoint of step {self.manifest.progress.step} does not match its checksums")
 
 
@@ -44,8 +46,7 @@ def newest_checkpoint(link: Link, folder: str) -> Iterator[RemoteCheckpoint | No
         [ -d "$newest" ] || exit 0
         exec {" ".join(f'{number}<"$newest"/{name}' for number, name in opened)}
         cat <&3
-        read -r _ || exit 0
-        {"; ".join(f"cat <&{number}" for number, _ in opened[1:])}
+        {"; ".join(f"read -r _ || exit 0; cat <&{number}" for number, _ in opened[1:])}
     """
     with link.open(script) as command:
         if not (line := command.readline(_MAX_MANIFEST_BYTES)):

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from fleet.config import environment_without_secrets
 from fleet.errors import HostError, LoginRefused, TurnedAway, Unreachable
-from fleet.hosts.link import Link, Pipe, Shell
+from fleet.hosts.link import Link, Login, Pipe, Shell
 from fleet.hosts.local import Child
 from fleet.hosts.ssh_target import ONLY_SHARED, SSH_ROOT, Target, as_options
 
@@ -37,9 +37,8 @@ class GatewayLink(Link):
 
     def _command(self, *words: str) -> list[str]:
         """It runs in the socket's folder, because a socket's path may have only about 100 bytes."""
-        target, user = self.target, self.target.option("user")
-        where = ["-S", self._socket.name, "-p", str(target.port), "-l", user, "--", target.address.host]
-        return ["ssh", *words, *target.openssh_arguments(Path("..", target.pins.name, target.pin.name)), *where]
+        pin = Path("..", self.target.pins.name, self.target.pin.name)
+        return self.target.openssh_command(pin, [*words, "-S", self._socket.name])
 
     def _ssh(self, *words: str) -> tuple[int, str]:
         with tempfile.TemporaryFile() as said:  # a pipe would stay open for as long as the connection
@@ -94,6 +93,10 @@ class GatewayLink(Link):
 
     def listen(self, handler: Callable[[Pipe], None]) -> int:
         raise HostError("its gateway forwards no port")
+
+    def login(self, command: str | None, with_terminal: bool) -> Login:
+        words = self._command("-t" if with_terminal else "-T", *as_options(ONLY_SHARED))
+        return Login([*words, *filter(None, [command])], self._socket.parent)
 
     def close(self) -> None:
         self._closed = True

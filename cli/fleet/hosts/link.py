@@ -8,7 +8,7 @@ import tarfile
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -19,6 +19,7 @@ _MARKER = b"fleet-output-begins\n"
 _MAX_BANNER_BYTES = 256 * 1024
 MAX_OUTPUT_BYTES = 4 * 2**20
 CHUNK_BYTES = 64 * 1024
+_MAX_LINE_BYTES = 16 * 1024
 
 
 class Pipe(Protocol):
@@ -36,6 +37,12 @@ class Shell:
     pipe: Pipe
     ending: Callable[[], tuple[int, bytes]]
     """The exit status and what was written to standard error."""
+
+
+@dataclass(frozen=True)
+class Login:
+    words: list[str]
+    folder: Path | None = None
 
 
 def splice(one: Pipe, other: Pipe) -> None:
@@ -98,6 +105,12 @@ class Command(io.RawIOBase):
             self.pipe.sendall(bytes(data))
         return len(data)
 
+    def exit_code(self) -> int:
+        """Once the output has ended."""
+        if (status := self._shell.ending()[0]) < 0:
+            raise Unreachable("the connection was lost")
+        return status
+
     def finish(self) -> bytes:
         """End the input and return the rest of the output. Raises if the script failed."""
         with contextlib.suppress(OSError, EOFError):
@@ -149,6 +162,10 @@ class Link(ABC):
         """Open a loopback port on the host whose connections arrive here, for as long as the link lasts."""
 
     @abstractmethod
+    def login(self, command: str | None, with_terminal: bool) -> Login:
+        """How to run a command in the user's login shell there, or that shell itself, on this process's own input."""
+
+    @abstractmethod
     def close(self) -> None:
         """May be called from another thread, to interrupt whatever is in progress."""
 
@@ -181,10 +198,13 @@ class Link(ABC):
         with self.open(script, seconds, silence=None) as command:
             return command.finish().decode(errors="replace")
 
-    def write(self, path: str, data: bytes) -> None:
+    def has(self, folder: str) -> bool:
+        return bool(self.run(f"if [ -d {at(folder)} ]; then echo yes; fi"))
+
+    def write(self, path: str, data: bytes, mode: int = 0o644) -> None:
         """Replace one file under the root."""
         target, draft, text = at(path), at(f"{path}.new"), shlex.quote(data.decode())
-        self.run(f"umask 022; set -C; rm -f {draft}; printf %s {text} >{draft}; mv {draft} {target}")
+        self.run(f"set -C; rm -f {draft}; printf %s {text} >{draft}; chmod {mode:o} {draft}; mv {draft} {target}")
 
     def put(self, folder: str, files: Mapping[str, Path | bytes], owner: int | None = None) -> None:
         """Make a new folder under the root. It appears whole or not at all."""
@@ -208,6 +228,17 @@ class Link(ABC):
 def at(path: str) -> str:
     """A path under the root, as a shell word."""
     return f'"$root"/{shlex.quote(path)}'
+
+
+def lines_of(chunks: Iterable[bytes]) -> Iterator[str]:
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        if len(rest) > _MAX_LINE_BYTES:
+            lines, rest = [*lines, rest], b""
+        yield from (line.decode(errors="replace").rstrip("\r") for line in lines)
+    if rest:
+        yield rest.decode(errors="replace")
 
 
 def _send_archive(command: Command, files: Mapping[str, Path | bytes]) -> None:

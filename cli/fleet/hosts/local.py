@@ -17,7 +17,7 @@ import uv
 
 from fleet.config import environment_without_secrets
 from fleet.errors import Unreachable
-from fleet.hosts.link import Link, Pipe, Shell, hang_up, serve
+from fleet.hosts.link import Link, Login, Pipe, Shell, hang_up, serve
 
 
 class Child:
@@ -73,6 +73,9 @@ class LocalLink(Link):
         self._listeners.append(listener := socket.create_server(("127.0.0.1", 0)))
         serve(listener, handler)
         return int(listener.getsockname()[1])
+
+    def login(self, command: str | None, with_terminal: bool) -> Login:
+        return Login([os.environ.get("SHELL", "sh"), *(["-c", command] if command else [])])
 
     def close(self) -> None:
         self._closed = True

@@ -11,7 +11,7 @@ from paramiko.auth_strategy import AuthSource, AuthStrategy, InMemoryPrivateKey
 
 from fleet.config import environment_without_secrets
 from fleet.errors import HostError, LoginRefused, Unreachable
-from fleet.hosts.link import CHUNK_BYTES, Link, Pipe, Shell
+from fleet.hosts.link import CHUNK_BYTES, Link, Login, Pipe, Shell
 from fleet.hosts.local import Child
 from fleet.hosts.ssh_target import SSH_ROOT, Target
 
@@ -139,6 +139,10 @@ class SshLink(Link):
     def _on_forwarded(self, channel: paramiko.Channel, origin: tuple[str, int], server: tuple[str, int]) -> None:
         handler = self._handlers.get(server[1], lambda pipe: pipe.close())
         threading.Thread(target=handler, args=(channel,), daemon=True).start()
+
+    def login(self, command: str | None, with_terminal: bool) -> Login:
+        options = ["-t" if with_terminal else "-T", "-o", "LogLevel=ERROR"]
+        return Login([*self.target.openssh_command(self.target.pin, options), *filter(None, [command])])
 
     def close(self) -> None:
         self._connection.client.close()

@@ -6,7 +6,7 @@ import pwd
 import shutil
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -115,6 +115,10 @@ class Target:
             options["IdentitiesOnly"] = "yes"
         keys = [word for path in self.key_files() for word in ("-i", str(path))]
         return [*config_options(), *as_options(options), *keys]
+
+    def openssh_command(self, known_hosts: Path, options: Sequence[str]) -> list[str]:
+        where = ["-p", str(self.port), "-l", self.option("user"), "--", self.address.host]
+        return ["ssh", *options, *self.openssh_arguments(known_hosts), *where]
 
     def login_keys(self, agent: paramiko.Agent) -> Iterator[paramiko.PKey]:
         """Named keys come first, because a server hangs up before it has heard all of a large agent."""

@@ -59,6 +59,9 @@ class SupervisorRuntime:
         self._run(
             folder,
             f"""
+            for name in supervisord main; do  # a suspended process cannot save and end
+                if alive $name; then kill -CONT "$pid" || :; fi
+            done
             for name in supervisord main; do
                 alive $name || continue
                 kill "$pid" || :

@@ -35,6 +35,10 @@ def find_key(name: str) -> tuple[str, str | None]:
     return url_for(name, saved_url), str(key).strip() if key else None
 
 
+def is_stored(name: str) -> bool:
+    return bool(keys.load(name) or PROVIDERS[name].saved_by_own_tool()[0])
+
+
 def connect(name: str) -> Provider:
     kind, (url, key) = PROVIDERS[name], find_key(name)
     if key is None:

@@ -1,28 +1,26 @@
 """Takes one host from wanted to training: address, login, probe, packages, nodes, first iteration."""
 
-import contextlib
 import threading
 import time
 from collections.abc import Callable
 
 from fleet import units
-from fleet.errors import Cancelled, FleetError, HostError, JobFailed, LoginRefused, Unreachable
+from fleet.errors import Cancelled, HostError, JobFailed, LoginRefused, ProviderError, Unreachable
 from fleet.model import Host, Node, Observation
 from fleet.ops.backstop import Backstop
 from fleet.ops.machine import Machine
 from fleet.ops.placement import Placer, recent_log
 from fleet.ops.prepare import prepare
 from fleet.ops.rentals import POLL_SECONDS, Rentals
-from fleet.plan import acceptance
+from fleet.plan import acceptance, diagnosis
 from fleet.plan.hosting import plan_host
 from fleet.plan.placing import Job
 from fleet.store.fleets import Store
+from fleet_node.contract.status import START_SECONDS, UNDER_WAY
 
 KEY_SECONDS = 60
 """A marketplace may start sshd a little before it has installed the account's key."""
 SILENT_SECONDS = 120
-FIRST_ITERATION_SECONDS = 60 * 60
-_UNDER_WAY = ("training", "no-signal", "finished")
 _RECONNECTS = 2
 _CRASHES = 3
 
@@ -53,9 +51,14 @@ class BringUp:
     def _start(self, machine: Machine) -> None:
         self._say("probing")
         fleet = self._store.fleet()
+        if machine.facts.disk_free_mib < diagnosis.FULL_DISK_MIB:
+            raise HostError(diagnosis.disk_fault(machine.facts.disk_free_mib))
         Backstop(machine).keep_current()
         self._check_promises(machine)
-        plan = plan_host(machine.host, machine.facts, Job(fleet.settings, fleet.base), machine.nodes())
+        settings, placements = fleet.settings, [node.placement for node in machine.nodes() if node.placement]
+        if machine.host.restarts and placements:  # a Docker that is down after a reboot is no reason to leave it
+            settings = settings.but(runtime=placements[0].runtime)
+        plan = plan_host(machine.host, machine.facts, Job(settings, fleet.base), machine.nodes())
         plan.assign(machine.nodes(), [])  # a model that does not fit should fail before the packages are paid for
         environment = prepare(machine, plan, self._say, self._cancelled)
         Placer(machine, plan, environment, self._say).place()
@@ -83,7 +86,7 @@ class BringUp:
 
     def _log_in(self) -> Machine:
         """An owned host, or one that has trained, gets one try. A fresh rental is waited for."""
-        began, refused_at = time.monotonic(), None
+        began, refused_at, outage = time.monotonic(), None, ""
         while (host := self._host()).rental and not host.has_trained:
             waiting_for = self._rentals.why_unsure(host.name) or host.rental.progress or "the provider"
             try:
@@ -102,10 +105,14 @@ class BringUp:
                 waiting_for = f"SSH ({error})"
             if time.monotonic() - began > (allowed := host.rental.offer.boot_minutes * 60):
                 raise HostError(f"it was not ready within {units.duration(allowed)}: {waiting_for}")
-            self._say(f"waiting: {waiting_for}")
+            self._say(f"waiting: {waiting_for}{outage}")
             self._pause(POLL_SECONDS / 2)
-            with contextlib.suppress(FleetError):
+            try:
                 self._rentals.refresh(host.provider)
+            except ProviderError as error:  # this machine may be offline, which is not the rental's fault
+                began, outage = time.monotonic(), f" ({error})"
+            else:
+                outage = ""
         return Machine(self._store, host)
 
     def _await_first_iterations(self, machine: Machine) -> None:
@@ -114,7 +121,7 @@ class BringUp:
         first_starts: dict[str, int] = {}
         while True:
             seen, now = machine.observe(), time.monotonic()
-            waiting = [node for node in machine.nodes() if seen.health(node) not in _UNDER_WAY]
+            waiting = [node for node in machine.nodes() if seen.health(node) not in UNDER_WAY]
             if not waiting:
                 return
             for node in waiting:
@@ -127,7 +134,7 @@ class BringUp:
                         raise _failure(machine, node, "keeps being killed, perhaps for lack of RAM")
                 if now - heard[node.name] > SILENT_SECONDS:
                     raise _failure(machine, node, "does not start")
-                if now - began > FIRST_ITERATION_SECONDS:
+                if now - began > START_SECONDS:
                     raise _failure(machine, node, f"finished no iteration in {units.duration(now - began)}")
             self._say(_doing(waiting[0], seen))
             self._pause(0.5)

@@ -6,7 +6,7 @@ the middle of an `up`.
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from filelock import FileLock, Timeout
@@ -43,6 +43,11 @@ def locked(store: Store, report: Report) -> Iterator[None]:
         fleet_lock.release()
 
 
+def move_of(host: Host) -> Hashable:
+    """It changes when there is something new to try with the host."""
+    return host.rental.intent if host.rental else host.name, host.leaving, may_discard(host), host.repairs
+
+
 class Converge:
     """The caller holds the fleet's lock."""
 
@@ -50,11 +55,11 @@ class Converge:
         self._store, self._report = store, report
         self.rentals = Rentals(store)
         self.problems: dict[str, str] = {}
-        self.came_up: list[Host] = []
+        self.came_up: dict[str, Host] = {}
         self._renting = Renting(store, self.rentals, report)
         self._moving: dict[str, Future[None]] = {}
         self._coming: dict[str, BringUp] = {}
-        self._tried: set[tuple[str, bool, bool]] = set()
+        self._tried: set[Hashable] = set()
 
     def shrink(self) -> None:
         self.rentals.refresh_all()  # the store keeps the reason of a failure, and owned hosts need no provider
@@ -75,8 +80,7 @@ class Converge:
                     coming.cancel()
             for host in hosts.values():
                 is_due = host.leaving or (host.state == "pending" and not only_leaving)
-                move = (host.rental.intent if host.rental else host.name, host.leaving, may_discard(host))
-                if is_due and host.name not in self._moving and move not in self._tried:
+                if is_due and host.name not in self._moving and (move := move_of(host)) not in self._tried:
                     self._tried.add(move)
                     self._moving[host.name] = self._begin(host)
             if not only_leaving and _RENTING not in self._moving and self._store.fleet().gpus_to_replace:
@@ -101,8 +105,10 @@ class Converge:
             if error:
                 self._fail(name, host, error)
             elif was_coming and host:
-                self._store.hosts.set(name, state="ready", has_trained=True, problem=None)
-                self.came_up.append(host)
+                self._store.hosts.set(name, state="ready", has_trained=True, problem=None, restarts=())
+                if host.repairs.count:
+                    self._store.add_incident(f"{name} trains again")
+                self.came_up[name] = host
                 self._report(name, "ready")
 
     def _fail(self, name: str, host: Host | None, error: BaseException) -> None:
@@ -112,6 +118,8 @@ class Converge:
             rejection.reject(self._store, host, problem, rejection.cause_of(error))
             return
         self.problems[name] = "; ".join(filter(None, [self.problems.get(name), problem]))
-        self._store.hosts.set(name, state="failed", problem=problem)
-        if name == _RENTING:
+        self._store.hosts.set(name, state="failed", problem=problem, restarts=())
+        if name == _RENTING and problem not in self._store.fleet().notices:
             self._store.add_notice(problem)
+        elif host and host.repairs.count and not host.leaving and problem != host.problem:
+            self._store.add_incident(f"{name} could not be repaired: {problem}")

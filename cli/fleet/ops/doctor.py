@@ -1,17 +1,21 @@
 """`fleet doctor`: what each host has, and what would keep it from training."""
 
-import time
+import functools
 
-from fleet import config, units
+from fleet import config
 from fleet.errors import FleetError, HostError
-from fleet.model import Facts, Fleet, Host, Share
-from fleet.ops.proposal import examine, owned_hosts
+from fleet.hosts import probe
+from fleet.model import Fleet, Host, Share
+from fleet.ops.machine import Machine
+from fleet.ops.parallel import on_each
+from fleet.ops.proposal import owned_hosts
+from fleet.plan import diagnosis, swarm
 from fleet.plan.hosting import plan_host
 from fleet.plan.placing import Job
 from fleet.store.fleets import Store
 from fleet_node.contract.value import Value
 
-_LOW_DISK_MIB = 2048
+_EXAMINE_SECONDS = 180
 
 
 class GpuFinding(Value):
@@ -38,13 +42,19 @@ def doctor(store: Store, options: config.Options) -> list[HostFinding]:
     hosts = owned_hosts(settings.but(provider=())) if "host" in options else store.hosts.all()
     hosts = hosts or owned_hosts(settings) or [Host(name="local", provider="local")]
     job = Job(settings, fleet.base)
-    return [_finding(store, job, *pair) for pair in zip(hosts, examine(store, hosts), strict=True)]
+    findings = on_each(hosts, functools.partial(_examine, store, job), _EXAMINE_SECONDS)
+    return [
+        HostFinding(name=host.name, examined=False, problems=[str(found)]) if isinstance(found, FleetError) else found
+        for host, found in zip(hosts, findings, strict=True)
+    ]
 
 
-def _finding(store: Store, job: Job, host: Host, facts: Facts | FleetError) -> HostFinding:
-    if isinstance(facts, FleetError):
-        return HostFinding(name=host.name, examined=False, problems=[str(facts)])
-    here, seen = store.nodes_on(host.name), store.seen_on(host.name)
+def _examine(store: Store, job: Job, host: Host) -> HostFinding:
+    here = store.nodes_on(host.name)
+    with Machine(store, host) as machine:
+        facts, seen = machine.facts, machine.observe() if here else None
+        checkup = probe.read_checkup(machine.link, facts)
+        folders = {machine.folder(node): node for node in here}
     usable, faults = job.on(host).usable_cards(facts, here)
     problems = [host.problem, facts.gpu_error, *faults]
     try:
@@ -52,15 +62,15 @@ def _finding(store: Store, job: Job, host: Host, facts: Facts | FleetError) -> H
         plan_host(host if host.rental else host.but(share=share), facts, job, here).assign(here, [])
     except HostError as error:
         problems.append(str(error))
-    if facts.disk_free_mib < _LOW_DISK_MIB:
-        problems.append(f"only {units.gib(facts.disk_free_mib)} of disk is free, and checkpoints need room; free some")
-    for node in here if time.time() - seen.at < 60 else []:
-        if (status := seen.of(node)) and (health := seen.health(node)) not in ("starting", "training", "finished"):
-            problems.append(f"{node.name} is {health}: {status.error or f'see `fleet logs {node.name}`'}")
+    problems += [diagnosis.disk_fault(facts.disk_free_mib), *diagnosis.checkup_faults(facts, checkup, folders)]
+    if seen:
+        others = swarm.possible_peers(store.hosts.all(), store.placed_nodes()).get(host.name, 0)
+        problems += filter(None, (diagnosis.node_fault(host, node, seen, others) for node in here))
+        problems.append(diagnosis.vital_faults(store.vitals_of(seen), uses_cards=True).get("heat"))
     return HostFinding(
         name=host.name,
         examined=True,
         **facts.model_dump(include={"system", "cores", "ram_mib", "disk_free_mib"}),
         gpus=[GpuFinding(model=c.model, vram_total_mib=c.total_mib, vram_free_mib=c.free_mib) for c in facts.cards],
-        problems=list(dict.fromkeys(filter(None, problems))),
+        problems=list(dict.fromkeys(map(diagnosis.with_remedy, filter(None, problems)))),
     )

@@ -1,16 +1,14 @@
 """`fleet down`: store that the hosts are no longer wanted, then converge."""
 
-import contextlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fleet.errors import BadInput, FleetError
 from fleet.model import Host
 from fleet.ops import watcher
 from fleet.ops.converge import Converge, locked
 from fleet.ops.parallel import Report
-from fleet.settings import Settings, unknown
+from fleet.settings import Settings
 from fleet.store.fleets import Store
 
 
@@ -20,15 +18,6 @@ class Departure:
     remaining: list[Host]
     """Hosts that should have left and have not, each with its problem."""
     notices: list[str]
-
-
-def chosen_hosts(store: Store, names: Sequence[str]) -> list[Host]:
-    store.fleet()
-    hosts = {host.name: host for host in store.hosts.all()}
-    for name in names:
-        if name not in hosts:
-            raise BadInput(f"--host {name!r} is not in this fleet; {unknown(name, hosts) if hosts else 'it is down'}")
-    return [hosts[name] for name in dict.fromkeys(names or hosts)]
 
 
 def down(store: Store, names: Sequence[str], discard: bool, forget: bool, report: Report) -> Departure:
@@ -49,10 +38,7 @@ def down(store: Store, names: Sequence[str], discard: bool, forget: bool, report
                     store.end_rental(host.name, time.time())
                     store.add_notice(f"{host.name} was forgotten without being seen to stop")
         remaining = [host for host in store.hosts.all() if host.leaving]
-        if store.rentals() and not watcher.find(store):
-            with contextlib.suppress(FleetError):
-                watcher.revive(store)
-        elif not store.hosts.all():
+        if not store.hosts.all():
             watcher.await_end(store)
     notices = [notice for notice in store.fleet().notices if notice not in old_notices]
     return Departure(sorted(dismissed - {host.name for host in remaining}), remaining, notices)
@@ -63,11 +49,14 @@ def _dismiss(store: Store, names: Sequence[str], discard: bool) -> set[str]:
         fleet, hosts = store.fleet(), store.hosts.all()
         chosen = [host for host in hosts if not names or host.name in names]
         if all(host in chosen or (host.leaving and not host.to_be_replaced) for host in hosts):
-            store.fleets.put(fleet.but(active=False, gpus_to_replace=0))
+            store.fleets.put(fleet.but(active=False, gpus_to_replace=0, vacancy=None))
         else:
             settings = _without(fleet.settings, [host for host in chosen if not host.leaving])
             gone = sum(host.gpus for host in chosen if host.rental and not host.leaving)
-            store.fleets.put(fleet.but(settings=settings, rented_gpus=max(0, fleet.rented_gpus - gone)))
+            vacancy = None if any(host.rental and host.leaving for host in chosen) else fleet.vacancy
+            store.fleets.put(
+                fleet.but(settings=settings, rented_gpus=max(0, fleet.rented_gpus - gone), vacancy=vacancy)
+            )
         for host in chosen:
             save_until = 0.0 if discard else host.save_until
             store.hosts.set(host.name, leaving=True, save_until=save_until, to_be_replaced=False)

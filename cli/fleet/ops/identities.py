@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fleet.errors import BadInput
 from fleet.model import Node
+from fleet.ops.files import write_all
 from fleet.settings import unknown
 from fleet.store.fleets import Store, every_store
 from fleet_node.contract.files import write_atomically
@@ -72,10 +73,5 @@ def export_identity(store: Store, name: str | None, out: Path | None) -> tuple[N
     node = find_node(store, name)
     data, out = store.identity(node).file_bytes, out or Path()
     path = out / f"{node.name}.pem" if out.is_dir() else out
-    try:
-        if path.exists() and not (path.is_file() and path.read_bytes() == data):
-            raise BadInput(f"{path} exists and may be another identity; choose another --out")
-        write_atomically(path, data)
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from error
+    write_all({path: data}, is_private=True)
     return node, path

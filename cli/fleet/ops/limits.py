@@ -21,11 +21,12 @@ class Limits:
         with store.transaction():
             fleet, hosts = store.fleet(), store.hosts.all()
             finished = [host for host in hosts if fleet.settings.steps and self._has_finished(host)]
-            reason = money.limit_reached(fleet, bool(store.rentals()), store.usd_spent(now), now)
-            if finished and all(host in finished or host.leaving or self._is_empty(host) for host in hosts):
+            reason = money.limit_reached(fleet, store.is_renting(), store.usd_spent(now), now)
+            is_done = all(host in finished or host.leaving or self._is_empty(host) for host in hosts)
+            if finished and is_done and not fleet.vacancy:
                 reason = reason or f"its {fleet.settings.steps} steps (--steps)"
             if reason and fleet.active:
-                store.fleets.put(fleet.but(active=False))
+                store.fleets.put(fleet.but(active=False, vacancy=None))
                 store.add_notice(f"the fleet reached {reason}, so it was saved and brought down")
             for host in hosts:
                 if reason:
@@ -71,8 +72,11 @@ class Limits:
         seen = self._store.seen_on(host.name)
         updates, since = self._last_update.get(host.rental.intent, (-1, awake_seconds))
         now_updates = sum(status.progress.updates for status in seen.nodes.values()) if seen.nodes else updates
+        is_coming_up = host.state == "pending" and not host.leaving and not host.repairs.count
         # While the provider cannot be reached either, it is this machine's network that is down.
-        if now_updates != updates or is_offline or (host.state == "pending" and not host.leaving):
+        if now_updates != updates or is_offline or is_coming_up:
             since = awake_seconds
         self._last_update[host.rental.intent] = (now_updates, since)
+        if seen.error and not host.leaving:  # nothing is known of its nodes, and healing will replace it
+            return False
         return host.save_until is None and awake_seconds - since >= money.IDLE_SECONDS

@@ -2,19 +2,17 @@
 
 import functools
 import queue
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fleet.errors import FleetError
+from fleet.hosts.link import lines_of
 from fleet.hosts.supervisor import LOG, SupervisorRuntime
 from fleet.model import Node
-from fleet.ops.identities import find_node
 from fleet.ops.machine import Machine
 from fleet.ops.parallel import in_background
 from fleet.ops.placement import recent_log
 from fleet.store.fleets import Store
-
-_MAX_LINE_BYTES = 16 * 1024
 
 
 @dataclass(frozen=True)
@@ -23,14 +21,6 @@ class Line:
     text: str
     is_error: bool = False
     """The text is fleet's own, and says why the log cannot be read."""
-
-
-def choose_nodes(store: Store, names: Sequence[str]) -> list[Node]:
-    """Each name is a node's or a host's. Without any: the nodes that are placed, or else all."""
-    store.fleet()
-    if not names:
-        return [node for node in store.nodes.all() if node.placement] or store.nodes.all()
-    return [node for name in names for node in store.nodes_on(name) or [find_node(store, name)]]
 
 
 def read_logs(store: Store, nodes: Sequence[Node], count: int, follow: bool) -> Iterator[Line]:
@@ -61,7 +51,7 @@ def read_logs(store: Store, nodes: Sequence[Node], count: int, follow: bool) -> 
 
 
 def _each(store: Store, nodes: Sequence[Node], count: int, follow: bool) -> Iterator[Line]:
-    return (Line(node.name, text) for node in nodes for text in _split(_chunks(store, node, count, follow)))
+    return (Line(node.name, text) for node in nodes for text in lines_of(_chunks(store, node, count, follow)))
 
 
 def _follow_all(store: Store, nodes: Sequence[Node], count: int) -> Iterator[Line]:
@@ -72,7 +62,7 @@ def _follow_all(store: Store, nodes: Sequence[Node], count: int) -> Iterator[Lin
     with Machine(store, host) as machine:
         headings, name = {f"{node.placement_name}/{LOG} <==": node.name for node in nodes}, nodes[0].name
         chunks = SupervisorRuntime(machine.link).logs_of_all([machine.folder(node) for node in nodes], count, True)
-        for text in filter(None, _split(chunks)):
+        for text in filter(None, lines_of(chunks)):
             if text.startswith("==> ") and (heading := "/".join(text.split("/")[-2:])) in headings:
                 name = headings[heading]
             else:
@@ -88,14 +78,3 @@ def _chunks(store: Store, node: Node, count: int, follow: bool) -> Iterator[byte
                 yield recent_log(machine, node, count)
     elif count and (kept := store.paths.last_log(node.name)).exists():
         yield from kept.read_bytes().splitlines(keepends=True)[-count:]
-
-
-def _split(chunks: Iterable[bytes]) -> Iterator[str]:
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        if len(rest) > _MAX_LINE_BYTES:
-            lines, rest = [*lines, rest], b""
-        yield from (line.decode(errors="replace").rstrip("\r") for line in lines)
-    if rest:
-        yield rest.decode(errors="replace")

@@ -89,3 +89,10 @@ class Machine:
         observation = Observation(name=self.host.name, at=time.time(), host_clock=clock, nodes=statuses)
         self.store.record(observation)
         return observation
+
+    def measure(self) -> None:
+        store, name = self.store, self.host.name
+        vitals = probe.read_vitals(self.link, name, store.vitals.get(name))
+        with store.transaction():
+            if store.hosts.get(name):
+                store.vitals.put(vitals)

@@ -12,7 +12,7 @@ from fleet.errors import FleetError, HostError
 from fleet.hosts.link import at
 from fleet.hosts.runtime import Process
 from fleet.model import Node, Placement, RunRecord
-from fleet.ops import models
+from fleet.ops import history, models
 from fleet.ops.backup import save_checkpoint
 from fleet.ops.machine import Machine
 from fleet.ops.prepare import code_folder
@@ -57,7 +57,7 @@ def evict(machine: Machine, node: Node, may_discard: bool = False) -> None:
             write_atomically(machine.store.paths.last_log(node.name), log, durable=False)
     try:
         machine.runtime(node.placement.runtime).stop(machine.folder(node))
-        machine.observe()
+        history.record(machine.store, [node], machine.observe())
     finally:
         try:
             save_checkpoint(machine, node)
@@ -114,7 +114,7 @@ class Placer:
             if not new or (new.spec.run, new.runtime, new.slot.card) != (old.spec.run, old.runtime, old.slot.card):
                 self.say(f"stopping and saving {node.name}")
                 evict(machine, node)
-            elif new != old or seen.health(node) in ("stalled", "down"):
+            elif new != old or node.name in machine.host.restarts or seen.health(node) in ("stalled", "down"):
                 self.say(f"restarting {node.name}")
                 machine.runtime(old.runtime).stop(machine.folder(node))
 
@@ -166,7 +166,7 @@ class Placer:
         runtime.stop(folder)
         self._upload_weights(spec.run.weights)
         self.say(f"starting {node.name}")
-        if not self._has(folder):
+        if not self.machine.link.has(folder):
             machine.link.put(folder, self._belongings(node, spec.run), runtime.owner)
         machine.link.run(f"rm -f {at(f'{folder}/{files.STATUS}')}")
         machine.link.write(f"{folder}/{files.SPEC}", spec.model_dump_json().encode())
@@ -179,11 +179,8 @@ class Placer:
         )
         runtime.start(process, self.environment)
 
-    def _has(self, folder: str) -> bool:
-        return bool(self.machine.link.run(f"if [ -d {at(folder)} ]; then echo yes; fi"))
-
     def _upload_weights(self, weights: Weights) -> None:
-        if weights.uploaded and not self._has(folder := f"models/{weights.revision}"):
+        if weights.uploaded and not self.machine.link.has(folder := f"models/{weights.revision}"):
             self.say(f"uploading {weights.name}")
             base = self.plan.job.base  # the folder may have moved since the run began
             source = base.weights if base and base.weights.revision == weights.revision else weights

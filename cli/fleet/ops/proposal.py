@@ -59,7 +59,7 @@ def owned_hosts(settings: Settings) -> list[Host]:
     return here + [Host(name=name, provider="ssh", address=Address.parse(name), ssh_key=key) for name in settings.host]
 
 
-def examine(store: Store, hosts: Sequence[Host]) -> list[Facts | FleetError]:
+def _examine(store: Store, hosts: Sequence[Host]) -> list[Facts | FleetError]:
     def facts(host: Host) -> Facts:
         with Machine(store, host) as machine:
             return machine.facts
@@ -136,7 +136,7 @@ class Proposer:
         for host in hosts:
             self._report(host.name, "probing")
         facts, cards, cpu_hosts = {}, {}, []
-        for host, found in zip(hosts, examine(self._store, hosts), strict=True):
+        for host, found in zip(hosts, _examine(self._store, hosts), strict=True):
             if isinstance(found, FleetError):
                 self._set_aside(host, str(found))
                 continue

@@ -117,7 +117,7 @@ class Rentals:
             if not (host := store.host_of(rental)):
                 return
             if host.has_trained and not host.leaving:
-                store.add_notice(f"{host.name} is gone at the provider; `fleet up` rents another")
+                rejection.give_up(store, host, "is gone at the provider", is_machines_fault=False)
             elif not host.leaving:
                 what = "the provider dropped it" if rental.id else "the provider never made it"
                 rejection.reject(store, host, what, "machine" if rental.id else "chance")

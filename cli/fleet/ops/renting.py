@@ -1,4 +1,4 @@
-"""Rents a plan's offers, and replacements: for an offer that is taken, and for a rental that failed its acceptance."""
+"""Rents a plan's offers, and replacements: for an offer that is taken, and for a rental that failed or was lost."""
 
 import time
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from fleet.market import Offer
 from fleet.ops import shopping
 from fleet.ops.parallel import Report
 from fleet.ops.rentals import Rentals
+from fleet.plan import money
 from fleet.store.fleets import Store
 
 _RATE_LIMITED_TRIES = 20
@@ -20,20 +21,16 @@ class Renting:
         self._store, self._rentals, self._report = store, rentals, report
         self._taken: set[tuple[str, str]] = set()
 
-    def _missing_gpus(self) -> int:
-        """Whatever may still be billing counts against the plan."""
-        return self._store.fleet().rented_gpus - sum(rental.offer.gpus for rental in self._store.rentals())
-
     def rent_plan(self, planned: Sequence[Offer]) -> None:
         if any(host.rental and host.leaving for host in self._store.hosts.all()):
             raise FleetError("nothing was rented, because a rental that should have left may still be billing")
-        self._rent(planned, self._missing_gpus())
+        self._rent(planned, self._store.missing_gpus())
 
     def replace(self) -> None:
         """What is owed is struck out first, so a crash costs a replacement and never doubles one."""
         store = self._store
         with store.transaction():
-            gpus = min(store.fleet().gpus_to_replace, self._missing_gpus())
+            gpus = min(store.fleet().gpus_to_replace, self._store.missing_gpus())
             store.fleets.set(store.name, gpus_to_replace=0)
         if gpus > 0 and store.fleet().active:
             self._rent(self._others(gpus), gpus)
@@ -65,6 +62,10 @@ class Renting:
         if not self._rentals.is_confirmed(choice.offers):
             most = units.usd(fleet.confirmed_usd_per_hour)
             raise FleetError(f"no replacement fits the confirmed price of {most} an hour; `fleet up` plans again")
+        now, price = time.time(), store.usd_per_hour() + sum(offer.usd_per_hour for offer in choice.offers)
+        spent = store.usd_spent(now) + sum(offer.usd_for(0) for offer in choice.offers)
+        if money.seconds_left(fleet, price, spent, now) <= 0:
+            raise FleetError("no replacement fits what is left of the budget or the time")
         return choice.offers
 
     def _rent_patiently(self, offer: Offer) -> None:

@@ -1,19 +1,23 @@
 """What a fleet is doing and costing, from the watcher's observations or, where those are old, from the hosts."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fleet import units
 from fleet.errors import FleetError
 from fleet.model import Host, Node, Observation
 from fleet.ops import watcher
 from fleet.ops.parallel import on_each
-from fleet.plan import money
+from fleet.ops.survey import FRESH_SECONDS, Surveyed, survey
+from fleet.plan import curves, diagnosis, money
+from fleet.readings import Gpu
 from fleet.store.fleets import Store, every_store
 from fleet_node.contract.value import Value
 
-FRESH_SECONDS = 15.0
 _LOOK_SECONDS = 8.0
+_FOLLOW_SECONDS = 2.0
+_TREND_POINTS = 8
+_RECENT_INCIDENTS = 5
 
 
 class NodeReport(Value):
@@ -35,6 +39,9 @@ class NodeReport(Value):
     groups_adopted: int | None = None
     pid: int | None = None
     error: str | None = None
+    reward_trend: list[float] = []
+    """The mean reward over equal stretches of the run's history."""
+    card: Gpu | None = None
 
 
 class HostReport(Value):
@@ -44,6 +51,7 @@ class HostReport(Value):
     rental_id: str | None
     usd_per_hour: float
     problem: str | None
+    gpus: list[Gpu]
     nodes: list[NodeReport]
 
 
@@ -56,6 +64,11 @@ class Summary(Value):
     usd_spent: float
 
 
+class Happening(Value):
+    at: float
+    text: str
+
+
 class FleetReport(Value):
     name: str
     state: str
@@ -65,6 +78,7 @@ class FleetReport(Value):
     metrics_url: str | None
     watcher_pid: int | None
     warnings: list[str]
+    incidents: list[Happening]
     hosts: list[HostReport]
 
 
@@ -93,16 +107,23 @@ def status(store: Store) -> FleetReport:
     """The fleet now. A watcher that has died is started again."""
     store.fleet()
     warnings = []
-    if store.hosts.all() and not watcher.find(store):
-        try:
-            watcher.revive(store)
-            warnings.append("the watcher was not running, and has been started again")
-        except FleetError as error:
-            warnings.append(f"THE WATCHER IS NOT RUNNING, so no limit is enforced and nothing is saved: {error}")
-    placed = {node.placement.host for node in store.nodes.all() if node.placement}
+    try:
+        warnings += [watcher.REVIVED] * watcher.revive(store)
+    except FleetError as error:
+        warnings.append(f"THE WATCHER IS NOT RUNNING, so no limit is enforced and nothing is saved: {error}")
+    watcher.revive_all(but=store.name)
+    placed = store.placed_nodes()
     since = time.time() - FRESH_SECONDS
     _look(store, [host for host in store.hosts.all() if host.name in placed and store.seen_on(host.name).at < since])
     return stored_status(store, [*warnings, *bills(but=store.name)])
+
+
+def follow(store: Store) -> Iterator[FleetReport]:
+    """Until the fleet is down."""
+    while (report := status(store)).state != "down":
+        yield report
+        time.sleep(_FOLLOW_SECONDS)
+    yield report
 
 
 def _look(store: Store, hosts: Sequence[Host]) -> None:
@@ -119,17 +140,15 @@ def _look(store: Store, hosts: Sequence[Host]) -> None:
 
 def stored_status(store: Store, warnings: Sequence[str] = ()) -> FleetReport:
     fleet, summary, running = store.fleet(), summarise(store), watcher.find(store)
-    nodes: dict[str, list[Node]] = {}
-    for node in store.nodes.all():
-        if node.placement:
-            nodes.setdefault(node.placement.host, []).append(node)
+    recent = [one for one in store.incidents.last(_RECENT_INCIDENTS) if one.at >= fleet.started_at]
     return FleetReport(
         **summary.model_dump(include={"name", "state", "usd_per_hour", "usd_spent"}),
-        ends_at=money.deadline(fleet, bool(store.rentals())) if fleet.active else None,
-        metrics_url=f"http://127.0.0.1:{running.metrics_port}/metrics" if running else None,
+        ends_at=money.deadline(fleet, store.is_renting()) if fleet.active else None,
+        metrics_url=running.metrics_url if running else None,
         watcher_pid=running.pid if running else None,
         warnings=[*fleet.notices, *_renting_warnings(store), *warnings],
-        hosts=[_host_report(store, host, nodes.get(host.name, [])) for host in store.hosts.all()],
+        incidents=[Happening(at=one.at, text=one.text) for one in recent],
+        hosts=[_host_report(store, one) for one in survey(store)],
     )
 
 
@@ -137,59 +156,62 @@ def _renting_warnings(store: Store) -> list[str]:
     fleet, hosts = store.fleet(), [host for host in store.hosts.all() if host.rental]
     problems = {host.provider: fleet.provider_problems.get(host.provider) for host in hosts}
     warnings = [f"{name}: {problem}" for name, problem in problems.items() if problem]
+    if warnings and all(store.seen_on(host.name).error for host in hosts):
+        warnings.append("no rental answers either, so this machine may be offline; nothing is replaced meanwhile")
     warnings += [
-        f"{host.name} is stopped at the provider, and its disk still bills; `fleet up` replaces it"
+        f"{host.name} is stopped at the provider, and its disk still bills until it is replaced"
         for host in hosts
         if host.rental and host.rental.trouble == "stopped"
     ]
     missing = fleet.rented_gpus - fleet.gpus_to_replace - sum(host.gpus for host in hosts)
     if fleet.active and missing > 0 and all(host.state != "pending" for host in hosts):
-        warnings.append(f"the fleet lacks {units.count(missing, 'GPU')}; `fleet up` rents what is missing")
+        remedy = "the watcher is looking for a replacement" if fleet.vacancy else "`fleet up` rents what is missing"
+        warnings.append(f"the fleet lacks {units.count(missing, 'GPU')}; {remedy}")
     return warnings
 
 
-def _host_report(store: Store, host: Host, nodes: Sequence[Node]) -> HostReport:
-    seen = store.seen_on(host.name)
+def _host_report(store: Store, one: Surveyed) -> HostReport:
+    host, seen = one.host, one.seen
     state: str = "starting" if host.state == "pending" else host.state
     if host.leaving:
         state = "leaving"
     elif host.rental and not host.rental.id:
         state = "unknown"
-    elif seen.error and host.state == "ready":
+    elif seen.error and (host.state == "ready" or host.repairs.count):
         state = "unreachable"
+    problems = [seen.error if state == "unreachable" else host.problem and diagnosis.with_remedy(host.problem)]
+    problems += diagnosis.vital_faults(one.vitals, diagnosis.uses_cards(one.nodes)).values()
     return HostReport(
         name=host.name,
         provider=host.provider,
         state=state,
         rental_id=host.rental.id if host.rental else None,
         usd_per_hour=host.rental.usd_per_hour if host.rental else 0.0,
-        problem=host.problem or (seen.error if state == "unreachable" else None),
-        nodes=[_node_report(store, host, node, seen) for node in nodes],
+        problem="; ".join(dict.fromkeys(filter(None, problems))) or None,
+        gpus=list(one.vitals.gpus if one.vitals else ()),
+        nodes=[_node_report(store, one, node) for node in one.nodes],
     )
 
 
-def node_state(host: Host, node: Node, seen: Observation) -> str:
-    if seen.host_clock is None:
-        return "unknown"
-    return seen.health(node) or ("starting" if host.state == "pending" else "down")
-
-
-def _node_report(store: Store, host: Host, node: Node, seen: Observation) -> NodeReport:
+def _node_report(store: Store, one: Surveyed, node: Node) -> NodeReport:
     assert node.placement
     run, slot = node.placement.spec.run, node.placement.slot
+    curve, gpus = store.curves.get(run.id), one.vitals.gpus if one.vitals else ()
     report = NodeReport(
         name=node.name,
         peer_id=node.peer_id,
-        state=node_state(host, node, seen),
+        state=one.seen.state(one.host, node),
         task=run.task,
         model=run.weights.name,
-        gpu=slot.card.model if slot.on_gpu and slot.card else None,
+        gpu=slot.gpu_model,
         run=run.id,
         saved_step=store.saved_step(run.id),
+        reward_trend=curves.reward_trend(curve.points if curve else (), _TREND_POINTS),
+        card=next((gpu for gpu in gpus if slot.card and gpu.uuid == slot.card.uuid), None),
     )
-    if (status := seen.of(node)) is None:
+    if (status := one.seen.of(node)) is None:
         return report
-    report = report.but(peers=status.peers, pid=status.pid, error=status.error)
+    report = report.but(peers=status.peers, pid=status.pid, error=status.error and diagnosis.with_remedy(status.error))
     if status.loaded_at is None and not status.progress.step:  # it has not read its checkpoint yet
         return report
     return report.but(**status.progress.model_dump(include=set(NodeReport.model_fields)))

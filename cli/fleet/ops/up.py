@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from fleet import config
 from fleet.errors import FleetError
-from fleet.model import Host
-from fleet.ops import login, models, watcher
+from fleet.model import Host, Tries
+from fleet.ops import login, models, notify, watcher
 from fleet.ops.converge import Converge, locked
 from fleet.ops.parallel import Report
 from fleet.ops.proposal import Proposal, Proposer, retire_runs
@@ -14,6 +14,7 @@ from fleet.store.fleets import Store
 
 
 def propose(store: Store, options: config.Options, report: Report) -> Proposal:
+    notify.chosen(options)
     with locked(store, report):
         return Proposer(store, options, report).propose()
 
@@ -30,6 +31,7 @@ def up(store: Store, options: config.Options, confirm: Callable[[Proposal], None
             models.files_to_upload(weights)  # a gated model is downloaded before the bill starts
         with locked(store, report):
             if _commit(store, proposal):
+                notify.remember(store, notify.chosen(options))
                 watcher.start(store)
                 converge = Converge(store, report)
                 converge.run(proposal.rent)
@@ -60,12 +62,13 @@ def _commit(store: Store, proposal: Proposal) -> bool:
             return False
         fleet = proposal.fleet.but(id=stored.id, active=True, first_steps=stored.first_steps if stored.active else {})
         replacements = money.replacements_for(len(proposal.rent))
-        store.fleets.put(fleet.but(notices=(), replacements_left=replacements, gpus_to_replace=0, renting_halted=None))
+        fleet = fleet.but(gpus_to_replace=0, vacancy=None, lost_at=(), renting_halted=None)
+        store.fleets.put(fleet.but(notices=(), replacements_left=replacements))
         for host in proposal.leave:
             store.hosts.set(host.name, leaving=True, to_be_replaced=False)
         for host in proposal.hosts:
             if host.rental:
-                store.hosts.set(host.name, ssh_key=host.ssh_key, state="pending", problem=None)
+                store.hosts.set(host.name, ssh_key=host.ssh_key, state="pending", problem=None, repairs=Tries())
             else:
                 store.hosts.put(host)
         if proposal.fresh:
@@ -75,9 +78,9 @@ def _commit(store: Store, proposal: Proposal) -> bool:
 
 
 def _what_is_missing(store: Store, proposal: Proposal, converge: Converge) -> dict[str, str]:
-    fleet, gpus = store.fleet(), sum(host.gpus for host in converge.came_up if host.rental)
+    fleet, gpus = store.fleet(), sum(host.gpus for host in converge.came_up.values() if host.rental)
     owned = {host.name for host in proposal.hosts if not host.rental and host.state != "failed"}
-    if gpus >= proposal.fleet.rented_gpus and owned <= {*(host.name for host in converge.came_up), *converge.problems}:
+    if gpus >= proposal.fleet.rented_gpus and owned <= {*converge.came_up, *converge.problems}:
         return {}
     if not fleet.active:
         return {store.name: "it was brought down before it was up"}

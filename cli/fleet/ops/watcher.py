@@ -10,14 +10,15 @@ import time
 
 from filelock import FileLock, Timeout
 
-from fleet.errors import FleetError
+from fleet.errors import BadInput, FleetError
 from fleet.store import ledger
-from fleet.store.fleets import Store
+from fleet.store.fleets import Store, every_store
 from fleet.store.paths import state_folder
 from fleet_node.contract.files import write_atomically
 from fleet_node.contract.value import Value
 
 _START_SECONDS = 60
+REVIVED = "the watcher was not running, and has been started again"
 
 
 class Running(Value):
@@ -25,6 +26,10 @@ class Running(Value):
     pid: int
     metrics_port: int
     ledger_version: int = 1
+
+    @property
+    def metrics_url(self) -> str:
+        return f"http://127.0.0.1:{self.metrics_port}/metrics"
 
 
 def lock(store: Store) -> FileLock:
@@ -43,21 +48,41 @@ def announce(store: Store, running: Running) -> None:
     write_atomically(store.paths.runtime_file("watcher.json"), running.model_dump_json().encode(), durable=False)
 
 
-def find(store: Store) -> Running | None:
+def is_alive(store: Store) -> bool:
     with contextlib.suppress(Timeout), lock(store).acquire(blocking=False):
-        return None
+        return False
+    return True
+
+
+def last_announced(store: Store) -> Running | None:
     with contextlib.suppress(FileNotFoundError, ValueError):
-        running = Running.model_validate_json(store.paths.runtime_file("watcher.json").read_bytes())
-        return running if running.ledger_version == ledger.VERSION else None  # an older one is to be replaced
+        return Running.model_validate_json(store.paths.runtime_file("watcher.json").read_bytes())
     return None
 
 
-def start(store: Store) -> Running:
-    """Replaces any that is running, so that the watcher has this command's version and API keys."""
-    token, log = secrets.token_hex(8), store.paths.runtime_file("log")
+def find(store: Store) -> Running | None:
+    running = last_announced(store) if is_alive(store) else None
+    return running if running and running.ledger_version == ledger.VERSION else None  # an older one is to be replaced
+
+
+def is_needed(store: Store) -> bool:
+    return bool(store.hosts.all() or ((fleet := store.find()) and fleet.vacancy))
+
+
+def launch_lock(store: Store) -> FileLock:
+    """Held from the change of the token until its watcher has announced itself."""
+    return FileLock(store.paths.runtime_file("launch.lock"), is_singleton=True)
+
+
+def new_token(store: Store) -> str:
+    token = secrets.token_hex(8)
+    write_atomically(store.paths.runtime_file("watcher.token"), token.encode(), durable=False)
+    return token
+
+
+def spawn(store: Store, token: str) -> subprocess.Popen[bytes]:
     home = {"FLEET_HOME": str(state_folder())} if os.environ.get("FLEET_HOME") else {}
-    with FileLock(store.paths.runtime_file("launch.lock")), log.open("ab") as output:
-        write_atomically(store.paths.runtime_file("watcher.token"), token.encode(), durable=False)
+    with store.paths.runtime_file("log").open("ab") as output:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "fleet.watch", store.name, token],
             stdin=subprocess.DEVNULL,
@@ -67,23 +92,50 @@ def start(store: Store) -> Running:
             env=os.environ | home,
             start_new_session=True,
         )
-        threading.Thread(target=process.wait, daemon=True).start()
-        deadline = time.monotonic() + _START_SECONDS
+    threading.Thread(target=process.wait, daemon=True).start()
+    return process
+
+
+def start(store: Store) -> Running:
+    """Replaces any that is running, so that the watcher has this command's version and API keys."""
+    with launch_lock(store):
+        process, deadline = spawn(store, token := new_token(store)), time.monotonic() + _START_SECONDS
         while process.returncode is None and time.monotonic() < deadline:
             if (running := find(store)) and running.token == token:
                 return running
             time.sleep(0.05)
-    raise FleetError(f"the watcher did not start, so no limit would be enforced; see {log}")
+    raise FleetError(f"the watcher did not start, so no limit would be enforced; see {store.paths.runtime_file('log')}")
 
 
-def revive(store: Store) -> Running:
-    """Start one, unless this command lacks an API key that the watcher would need."""
+def require_keys(store: Store) -> None:
+    """A watcher gets this process's API keys, so they must be able to release what is rented."""
     if rentals := store.rentals():
         from fleet.ops import accounts
 
-        for provider in {rental.offer.provider for rental in rentals}:
-            accounts.connect(provider)
-    return start(store)
+        for name in {rental.offer.provider for rental in rentals}:
+            provider = accounts.connect(name)
+            others = {one.id for one in rentals if one.offer.provider == name and one.account != provider.account}
+            if others and others.isdisjoint(listing.id for listing in provider.rentals()):
+                raise BadInput(f"the fleet was rented with another API key of {provider.title}; use that one")
+
+
+def revive(store: Store) -> bool:
+    """Start one if it is needed and missing. Returns whether that was so."""
+    if not is_needed(store) or find(store):
+        return False
+    require_keys(store)
+    with launch_lock(store):
+        if find(store):  # another command was starting it
+            return False
+        start(store)
+    store.add_incident(REVIVED)
+    return True
+
+
+def revive_all(but: str | None = None) -> None:
+    for store in (store for store in every_store() if store.name != but):
+        with contextlib.suppress(FleetError):  # `status`, and any command that fails, says that it is missing
+            revive(store)
 
 
 def await_end(store: Store) -> None:

@@ -11,6 +11,7 @@ from fleet.settings import Settings
 # Newest first: (lock, oldest driver, oldest compute capability). Any driver of a CUDA major version runs its builds.
 _BUILDS = (("cu13", 580, 7.5), ("cu128", 525, 7.0))
 ALL_BUILDS = [lock for lock, _, _ in _BUILDS]
+_UPGRADE = "upgrade it yourself, because fleet never changes a driver"
 PACKAGES_MIB = 10 * 1024
 _FIRST_DRIVER_OF_CUDA = {12: 525, 13: 580}
 _CAPABILITY_BY_NAME = (
@@ -41,11 +42,11 @@ def card_fault(card: Card, driver_major: int | None) -> str | None:
     if card.mig:
         return f"{name} is split by MIG, which fleet cannot size for; turn MIG off"
     if card.free_mib is None:
-        return f"{name} does not report its memory, so no node can be sized for it"
-    if (card.capability or 0) < capability:
-        return f"{name} has compute capability {card.capability}, and torch needs {capability} or later"
-    if (driver_major or 0) < driver:
-        return f"{name} is on driver {driver_major}, and torch needs {driver} or later; fleet never changes a driver"
+        return f"{name} does not report its memory, so no node can be sized for it; use another, or --device cpu"
+    if card.capability is not None and card.capability < capability:
+        return f"{name} has compute capability {card.capability}, and torch needs {capability} or later; use another"
+    if (driver_major or 0) < driver or card.capability is None:  # only old drivers do not state it
+        return f"{name} is on driver {driver_major}, and torch needs {driver} or later; {_UPGRADE}"
     return None
 
 
@@ -99,7 +100,11 @@ def system_changes(facts: Facts, software: Software, has_packages: bool) -> dict
             free, needed = units.gib(facts.disk_free_mib), units.gib(PACKAGES_MIB)
             raise HostError(f"{facts.root} has {free} free, and the packages need {needed}; free some disk")
         if not facts.has_python:
-            if not (facts.can_be_root and facts.has_apt):
-                raise HostError("it has no python3 with venv, and fleet has no apt and root to install one; install it")
-            changes["python"] = "install python3, python3-venv and ca-certificates"
+            changes["python"] = python_change(facts)
     return changes
+
+
+def python_change(facts: Facts) -> str:
+    if not (facts.can_be_root and facts.has_apt):
+        raise HostError("it has no python3 with venv, and fleet has no apt and root to install one; install it")
+    return "install python3, python3-venv and ca-certificates"

@@ -16,7 +16,6 @@ SAVE_SECONDS = 10 * 60
 """How long a rental at a limit is kept while its checkpoints cannot be saved."""
 RESERVE_SECONDS = 30 * 60
 """What a balance must still cover once its rentals have been saved."""
-BACKUP_SECONDS = 300.0
 BACKSTOP_SECONDS = 3600
 """How long after a limit a rental ends itself, where it can."""
 BAD_MACHINE_SECONDS = 7 * 24 * 3600

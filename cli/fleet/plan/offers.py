@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fleet import units
 from fleet.market import Offer
 from fleet.model import Card, Node, Slot
-from fleet.plan import hardware, money, sizing
+from fleet.plan import backups, hardware, sizing
 from fleet.plan.placing import Assignment, DoesNotFit, Job, cards_in_use
 from fleet_node.contract.footprint import Shape
 
@@ -19,7 +19,6 @@ SYSTEM_DISK_GB = 20
 _DISK_MARGIN = 1.15
 _AMPLE_DISK_GB = 10_000
 _PACKAGES_DOWNLOAD_GB = 4
-_CHECKPOINT_BYTES_A_PARAMETER = 12  # fp32 weights and two moments
 _LEAST_RELIABILITY = 0.9
 _LONGEST_DOWNLOAD_SECONDS = 30 * 60
 _MISFIT = "with too little memory for the model"
@@ -72,7 +71,7 @@ def _model_disk_mib(disk_gb: int) -> int:
 @dataclass(frozen=True)
 class _Needs:
     models_gb: float
-    checkpoint_gb: float
+    backup_gb_per_hour: float
 
     @property
     def disk_gb(self) -> int:
@@ -104,8 +103,7 @@ class _Screen:
             return "with too little disk"
         if offer.down_mbps and download_gb * 8 * 1024 / offer.down_mbps > _LONGEST_DOWNLOAD_SECONDS:
             return "with a link too slow for the download"
-        backups = nodes * needs.checkpoint_gb * 3600 / money.BACKUP_SECONDS
-        return offer.but(disk_gb=disk_gb, download_gb=download_gb, upload_gb_per_hour=backups)
+        return offer.but(disk_gb=disk_gb, download_gb=download_gb, upload_gb_per_hour=nodes * needs.backup_gb_per_hour)
 
     def _find_card_fault(self, card: Card, cuda_major: int) -> str | None:
         if not hardware.is_asked_for(card.model, card.total_mib or 0, self._job.settings):
@@ -135,7 +133,7 @@ class _Screen:
                 return "too small for a run that waits to resume (--fresh starts anew)"
             shapes.add(resumed.shape)
         adapter = max(shape.lora_parameters(job.settings.train.lora) for shape in shapes)
-        return _Needs(sum(map(sizing.download_mib, shapes)) / 1024, adapter * _CHECKPOINT_BYTES_A_PARAMETER / 2**30)
+        return _Needs(sum(map(sizing.download_mib, shapes)) / 1024, backups.USUAL.bytes_per_hour(adapter) / 2**30)
 
 
 def screen(offers: Sequence[Offer], job: Job, waiting: Sequence[Node], bad: Collection[str], hours: float) -> Market:

@@ -1,4 +1,4 @@
-"""What rentals have cost, by the day."""
+"""What rentals have cost, by the day and over time."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,6 +18,22 @@ def by_day(rentals: Iterable[Rental], now: float) -> dict[date, float]:
             days[day] += usd * (min(end, _midnight(following)) - max(start, dawn)) / (end - start)
             day = following
     return dict(sorted(days.items()))
+
+
+def over_time(rentals: Iterable[Rental], now: float) -> list[tuple[float, float]]:
+    """The total so far, at each moment at which a rental began or ended."""
+    changes: dict[float, float] = defaultdict(float)
+    for rental in rentals:
+        end = max(rental.ended_at or now, rental.created_at + 1)
+        usd_a_second = rental.usd_spent(now) / (end - rental.created_at)
+        changes[rental.created_at] += usd_a_second
+        changes[end] -= usd_a_second
+    totals, usd, rate = list[tuple[float, float]](), 0.0, 0.0
+    for moment in sorted(changes):
+        usd += rate * (moment - totals[-1][0]) if totals else 0
+        totals.append((moment, usd))
+        rate += changes[moment]
+    return totals
 
 
 def _midnight(day: date) -> float:

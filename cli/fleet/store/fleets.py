@@ -2,17 +2,23 @@
 
 import itertools
 import secrets
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
 from fleet.errors import BadInput, FleetError
 from fleet.market import BadMachine, Rental, Work
 from fleet.model import Fleet, Host, Node, Observation
+from fleet.readings import Curve, Incident, Vitals
+from fleet.store import elsewhere
 from fleet.store.ledger import Ledger, Table
 from fleet.store.paths import FleetPaths, state_folder
 from fleet_node.contract import checkpoint
 from fleet_node.contract.files import write_atomically
 from fleet_node.contract.identity import Identity
+
+KEPT_INCIDENTS = 500
+_VITALS_SECONDS = 60
 
 
 def unused_name(prefix: str, taken: Iterable[str]) -> str:
@@ -37,6 +43,9 @@ class Store:
         self.hosts = Table(ledger, name, "host", Host)
         self.nodes = Table(ledger, name, "node", Node)
         self.observations = Table(ledger, name, "observation", Observation)
+        self.vitals = Table(ledger, name, "vitals", Vitals)
+        self.curves = Table(ledger, name, "curve", Curve)
+        self.incidents = Table(ledger, name, "incident", Incident)
         self.ended_rentals = Table(ledger, name, "ended-rental", Rental, key="intent")
         self.bad_machines = Table(ledger, "", "bad-machine", BadMachine)  # all fleets share these
 
@@ -49,7 +58,7 @@ class Store:
     def fleet(self) -> Fleet:
         if fleet := self.find():
             return fleet
-        raise BadInput(f"there is no fleet named {self.name!r}; `fleet list` shows those that exist")
+        raise BadInput(f"there is no fleet named {self.name!r}; `fleet list` shows those that exist{elsewhere.hint()}")
 
     def create(self) -> Fleet:
         with self.transaction():
@@ -58,7 +67,15 @@ class Store:
         return fleet
 
     def nodes_on(self, host: str) -> list[Node]:
-        return [node for node in self.nodes.all() if node.placement and node.placement.host == host]
+        return self.nodes.where("$.placement.host", host)
+
+    def placed_nodes(self) -> dict[str, list[Node]]:
+        """By host."""
+        placed: dict[str, list[Node]] = {}
+        for node in self.nodes.all():
+            if node.placement:
+                placed.setdefault(node.placement.host, []).append(node)
+        return placed
 
     def idle_nodes(self) -> list[Node]:
         return [node for node in self.nodes.all() if not node.placement]
@@ -66,9 +83,16 @@ class Store:
     def seen_on(self, host: str) -> Observation:
         return self.observations.get(host) or Observation(name=host, at=0)
 
+    def vitals_of(self, seen: Observation) -> Vitals | None:
+        """Only those that are as recent as the host's answer."""
+        vitals = None if seen.error else self.vitals.get(seen.name)
+        return vitals if vitals and seen.at - vitals.at < _VITALS_SECONDS else None
+
     def record(self, observation: Observation) -> None:
         with self.transaction():
             if host := self.hosts.get(observation.name):
+                if observation.error:
+                    observation = observation.but(last_heard_at=self.seen_on(host.name).heard_at)
                 self.observations.put(observation)
                 if host.rental and (work := self._work_in(observation)):
                     self.hosts.put(host.but(rental=host.rental.but(work=host.rental.work | work)))
@@ -96,15 +120,30 @@ class Store:
             if problems != fleet.provider_problems:
                 self.fleets.put(fleet.but(provider_problems=problems))
 
+    def add_incident(self, text: str) -> None:
+        with self.transaction():
+            self.incidents.put(Incident(name=secrets.token_hex(8), at=time.time(), text=text))
+            self.incidents.keep_last(KEPT_INCIDENTS)
+
     def add_notice(self, text: str) -> None:
-        self.fleets.update(self.name, lambda fleet: fleet.but(notices=(*fleet.notices[-19:], text)))
+        """An incident that `status` warns of until the next `up`."""
+        with self.transaction():
+            self.fleets.update(self.name, lambda fleet: fleet.but(notices=(*fleet.notices[-19:], text)))
+            self.add_incident(text)
 
     def rentals(self) -> list[Rental]:
         return [host.rental for host in self.hosts.all() if host.rental]
 
+    def is_renting(self) -> bool:
+        return bool(self.rentals() or self.fleet().vacancy)
+
+    def missing_gpus(self) -> int:
+        """Whatever may still be billing counts against the plan."""
+        return self.fleet().rented_gpus - sum(rental.offer.gpus for rental in self.rentals())
+
     def host_of(self, rental: Rental) -> Host | None:
         """By the intent, because a host's name is used again."""
-        return self.hosts.find("$.rental.intent", rental.intent)
+        return next(iter(self.hosts.where("$.rental.intent", rental.intent)), None)
 
     def change_rental(self, rental: Rental, **fields: object) -> None:
         with self.transaction():
@@ -116,9 +155,10 @@ class Store:
 
     def usd_spent(self, now: float) -> float:
         """Since the fleet last came up."""
-        since = self.fleet().started_at
-        ended = [rental for rental in self.ended_rentals.all() if (rental.ended_at or now) >= since]
-        return round(sum(rental.usd_spent(now) for rental in ended + self.rentals()), 6)
+        return round(sum(rental.usd_spent(now) for rental in self.rentals_since(self.fleet().started_at)), 6)
+
+    def rentals_since(self, since: float) -> list[Rental]:
+        return [one for one in self.ended_rentals.all() if (one.ended_at or since) >= since] + self.rentals()
 
     def end_rental(self, name: str, now: float) -> None:
         with self.transaction():
@@ -135,6 +175,7 @@ class Store:
             for node in self.nodes_on(name):
                 self.nodes.set(node.name, placement=None)
             self.observations.delete(name)
+            self.vitals.delete(name)
             self.hosts.delete(name)
 
     def add_identity(self, identity: Identity) -> Node:

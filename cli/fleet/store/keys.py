@@ -1,7 +1,7 @@
-"""The API keys that `fleet login` has stored: one file each, which only the user can read."""
+"""Stored secrets: one file each, which only the user can read."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import Field
 
@@ -10,6 +10,8 @@ from fleet.store.paths import keys_folder
 from fleet_node.contract.files import write_atomically
 from fleet_node.contract.value import Value
 
+Secret = TypeVar("Secret", bound=Value)
+
 
 class StoredKey(Value):
     version: Literal[1] = 1
@@ -17,16 +19,33 @@ class StoredKey(Value):
     key: str = Field(repr=False)
 
 
-def load(provider: str) -> StoredKey | None:
-    path = keys_folder() / f"{provider}.json"
+class Recipients(Value):
+    version: Literal[1] = 1
+    urls: tuple[str, ...] = Field(default=(), repr=False)
+
+
+def _load(name: str, kind: type[Secret], remedy: str) -> Secret | None:
+    path = keys_folder() / f"{name}.json"
     try:
-        return StoredKey.model_validate_json(path.read_bytes())
+        return kind.model_validate_json(path.read_bytes())
     except FileNotFoundError:
         return None
-    except ValueError:  # not chained: the message would quote the key
-        raise BadInput(f"{path} is damaged, or from a newer fleet; delete it, then `fleet login {provider}`") from None
+    except ValueError:  # not chained: the message would quote the secret
+        raise BadInput(f"{path} is damaged, or from a newer fleet; delete it, then `{remedy}`") from None
 
 
-def save(provider: str, key: StoredKey) -> Path:
-    write_atomically(path := keys_folder() / f"{provider}.json", key.model_dump_json().encode())
+def load(provider: str) -> StoredKey | None:
+    return _load(provider, StoredKey, f"fleet login {provider}")
+
+
+def save(name: str, secret: StoredKey | Recipients) -> Path:
+    write_atomically(path := keys_folder() / f"{name}.json", secret.model_dump_json().encode())
     return path
+
+
+def load_recipients(fleet: str) -> tuple[str, ...]:
+    return (_load(f"notify-{fleet}", Recipients, "fleet up --notify URL") or Recipients()).urls
+
+
+def save_recipients(fleet: str, urls: tuple[str, ...]) -> None:
+    save(f"notify-{fleet}", Recipients(urls=urls))

@@ -37,7 +37,7 @@ class Ledger:
                 self._db.executescript(_SCHEMA)
         self.execute("PRAGMA synchronous = FULL")
 
-    def execute(self, sql: str, *parameters: str) -> list[Any]:
+    def execute(self, sql: str, *parameters: str | int) -> list[Any]:
         with self._lock:
             try:
                 return self._db.execute(sql, parameters).fetchall()
@@ -68,21 +68,27 @@ class Table(Generic[Record]):
     def __init__(self, ledger: Ledger, fleet: str, kind: str, record: type[Record], key: str = "name") -> None:
         self._ledger, self._scope, self._record, self._key = ledger, (kind, fleet), record, key
 
+    def _select(self, clause: str, *parameters: str | int) -> list[Record]:
+        sql = f"SELECT json FROM records WHERE kind = ? AND fleet = ? {clause}"
+        return [
+            self._record.model_validate_json(row[0]) for row in self._ledger.execute(sql, *self._scope, *parameters)
+        ]
+
     def all(self) -> list[Record]:
-        rows = self._ledger.execute(
-            "SELECT json FROM records WHERE kind = ? AND fleet = ? ORDER BY rowid", *self._scope
-        )
-        return [self._record.model_validate_json(json) for (json,) in rows]
+        return self._select("ORDER BY rowid")
 
     def get(self, name: str) -> Record | None:
-        sql = "SELECT json FROM records WHERE kind = ? AND fleet = ? AND name = ?"
-        rows = self._ledger.execute(sql, *self._scope, name)
-        return self._record.model_validate_json(rows[0][0]) if rows else None
+        return next(iter(self._select("AND name = ?", name)), None)
 
-    def find(self, json_path: str, value: str) -> Record | None:
-        sql = "SELECT json FROM records WHERE kind = ? AND fleet = ? AND json_extract(json, ?) = ?"
-        rows = self._ledger.execute(sql, *self._scope, json_path, value)
-        return self._record.model_validate_json(rows[0][0]) if rows else None
+    def where(self, json_path: str, value: str | bool) -> list[Record]:
+        return self._select("AND json_extract(json, ?) = ? ORDER BY rowid", json_path, value)
+
+    def last(self, count: int) -> list[Record]:
+        return self._select("ORDER BY rowid DESC LIMIT ?", count)[::-1]
+
+    def keep_last(self, count: int) -> None:
+        older = "SELECT rowid FROM records WHERE kind = ? AND fleet = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?"
+        self._ledger.execute(f"DELETE FROM records WHERE rowid IN ({older})", *self._scope, count)
 
     def put(self, record: Record) -> None:
         sql = (

@@ -1,11 +1,13 @@
 """The plan that `up` shows before it asks."""
 
+import os
 import time
 from typing import Any
 
 from rich.console import Console
 
 from fleet import units
+from fleet.ops import service
 from fleet.ops.proposal import Proposal
 from fleet.plan import money
 from fleet.plan.placing import Assignment
@@ -83,6 +85,8 @@ def _show_money(proposal: Proposal, to: Console) -> None:
     idle, reserve = units.duration(money.IDLE_SECONDS), units.duration(money.RESERVE_SECONDS)
     say(f"A rental also goes after {idle} without an update, or while its balance still covers {reserve}.", to=to)
     say(f"Limits hold only while this machine is awake: 12 hours asleep could cost {units.usd(12 * price)}.", to=to)
+    if service.PROGRAM_VARIABLE not in os.environ:
+        say("`fleet --on HOST` runs all this on a machine of yours that stays on.", "dim", to)
     held = [host.rental.offer for host in proposal.hosts if host.rental]
     if limits and (names := sorted({offer.provider for offer in held + proposal.rent if offer.ends_itself})):
         late = units.duration(money.BACKSTOP_SECONDS)

@@ -1,50 +1,124 @@
-"""`status` and `list`."""
+"""`status` and `list`. A status is never wider than 80 columns."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
 
 from fleet import units
 from fleet.ops.status import FleetReport, HostReport, NodeReport, Summary
+from fleet.store import elsewhere
+from fleet.views.offers import short_name
 from fleet.views.terminal import out, say, table, text
 
-_STYLES = {"training": "green", "finished": "green", "starting": "cyan", "no-signal": "yellow", "leaving": "yellow"}
-_HEADINGS = ["Host", "Node", "State", "Model", ">Step", ">Reward", ">Acc.", ">Peers", ">Adopted"]
+_WIDTH = 80
+_STYLES = {"starting": "cyan", "no-signal": "yellow", "leaving": "yellow"}
+_STYLES |= dict.fromkeys(["training", "finished", "ready"], "green")
+_HEADINGS = ["Node", "State", "Model", "Step", "Reward", "Acc.", "GPU", "Peers", "Adopted"]
+_MODEL, _TO_THE_LEFT = 2, 3
+_BARS = "▁▂▃▄▅▆▇█"
+_LEAST_RISE = 0.1
+"""So that a flat reward's noise is not drawn as a trend."""
+_SHOWN_INCIDENTS = 3
 
 
-def _ratio(value: float | None) -> str | None:
-    return None if value is None else f"{value:.2f}"
+def _ratio(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}" if abs(value) < 1000 else f"{value:.0e}"
 
 
-def _row(host: HostReport, node: NodeReport | None) -> list[object]:
-    state = node.state if node and host.state not in ("unreachable", "leaving") else host.state
-    row: list[object] = [host.name, node and node.name, text(state, _STYLES.get(state, "red"))]
-    if node:
-        model = node.model.rpartition("/")[2].removesuffix("-Instruct")
-        row += [model, node.step, _ratio(node.reward), _ratio(node.accuracy), node.peers, node.groups_adopted]
-    return row
+def sparkline(values: Sequence[float]) -> str:
+    low = min(values, default=0) / 2  # halved, so that no difference overflows
+    rise = max(max(values, default=0) / 2 - low, _LEAST_RISE / 2)
+    return "".join(_BARS[round((value / 2 - low) / rise * (len(_BARS) - 1))] for value in values)
 
 
-def show(report: FleetReport, with_problems: bool = True) -> None:
+def _load(node: NodeReport) -> str | None:
+    if not node.card:
+        return None if node.gpu else "CPU"
+    use = "-" if node.card.use_ratio is None else f"{node.card.use_ratio:.0%}"
+    return use if node.card.celsius is None else f"{use} {node.card.celsius:.0f}°C"
+
+
+def _cells(node: NodeReport) -> list[Text]:
+    model = node.model.rpartition("/")[2].removesuffix("-Instruct")
+    reward = f"{sparkline(node.reward_trend)} {_ratio(node.reward)}".strip()
+    rest = [model, node.step, reward, _ratio(node.accuracy), _load(node), node.peers, node.groups_adopted]
+    return [text(f" {node.name}"), text(node.state, _STYLES.get(node.state, "red")), *map(text, rest)]
+
+
+def _widths(rows: Sequence[Sequence[Text]], room: int) -> list[int]:
+    """The last column gives way first, and then the model's name."""
+    widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
+    if sum(widths) + len(widths) - 1 > room:
+        widths.pop()
+    widths[_MODEL] = max(5, widths[_MODEL] - max(0, sum(widths) + len(widths) - 1 - room))
+    return widths
+
+
+def _line(cells: Sequence[Text], widths: Sequence[int], room: int) -> Text:
+    for index, (cell, width) in enumerate(zip(cells, widths, strict=False)):
+        cell.truncate(width, overflow="ellipsis")
+        cell.align("left" if index < _TO_THE_LEFT else "right", width)
+    (line := Text(" ").join(cells[: len(widths)])).truncate(room, overflow="ellipsis")
+    return line
+
+
+def _host_line(host: HostReport) -> Text:
+    models = [gpu.model for gpu in host.gpus] or list(dict.fromkeys(node.gpu for node in host.nodes if node.gpu))
+    cards = [f"{models.count(model)} x {short_name(model)}".removeprefix("1 x ") for model in dict.fromkeys(models)]
+    about = [*cards, *([f"{units.usd(host.usd_per_hour)} an hour"] if host.usd_per_hour else [])]
+    state = text(host.state, _STYLES.get(host.state, "red"))
+    return Text.assemble(text(host.name, "bold"), " is ", state, text("".join(f", {part}" for part in about), "dim"))
+
+
+def _lines(report: FleetReport, with_problems: bool, room: int) -> Iterator[Text]:
     money = f", {units.usd(report.usd_per_hour)} an hour" if report.usd_per_hour else ""
     money += f", {units.usd(report.usd_spent)} spent" if report.usd_spent else ""
     ending = f", ends in {units.duration(report.ends_at - time.time())}" if report.ends_at else ""
-    say(f"Fleet {report.name} is {report.state}{money}{ending}", "bold")
-    if report.hosts:
-        rows = [_row(host, node) for host in report.hosts for node in host.nodes]
-        out.print(table(_HEADINGS, rows + [_row(host, None) for host in report.hosts if not host.nodes]))
+    yield text(f"Fleet {report.name} is {report.state}{money}{ending}", "bold")
+    headings = [text(f" {name}" if name == "Node" else name, "dim") for name in _HEADINGS]
+    cells = {node.name: _cells(node) for host in report.hosts for node in host.nodes}
+    widths = _widths([headings, *cells.values()], room)
+    if cells:
+        yield _line(headings, widths, room)
+    for host in report.hosts:
+        yield _host_line(host)
+        yield from (_line(cells[node.name], widths, room) for node in host.nodes)
     for host in report.hosts if with_problems else []:
-        for name, problem in [(host.name, host.problem), *((node.name, node.error) for node in host.nodes)]:
-            if problem:
-                say(f"{name}: {problem}", "red")
+        problems = [(host.name, host.problem), *((node.name, node.error) for node in host.nodes)]
+        yield from (text(f"{name}: {problem}", "red") for name, problem in problems if problem)
     for warning in report.warnings:
-        say(warning, "bold red" if "WATCHER IS NOT RUNNING" in warning else "yellow")
+        yield text(warning, "bold red" if "WATCHER IS NOT RUNNING" in warning else "yellow")
+    for incident in [one for one in report.incidents if one.text not in report.warnings][-_SHOWN_INCIDENTS:]:
+        yield text(f"{units.duration(time.time() - incident.at)} ago: {incident.text}", "dim")
     if report.metrics_url:
-        say(f"Metrics: {report.metrics_url}", "dim")
+        yield text(f"Metrics: {report.metrics_url}", "dim")
+
+
+def picture(report: FleetReport, with_problems: bool = True) -> Group:
+    room = min(_WIDTH, out.width)
+    lines = [part for line in _lines(report, with_problems, room) for part in line.wrap(out, room)]
+    for line in lines:
+        line.rstrip()
+    return Group(*lines)
+
+
+def show_each(reports: Iterable[FleetReport], in_place: bool) -> None:
+    if not (in_place and out.is_terminal):
+        for report in reports:
+            out.print(picture(report))
+        return
+    with Live(console=out, auto_refresh=False) as live:
+        for report in reports:
+            live.update(picture(report), refresh=True)
 
 
 def show_list(fleets: Sequence[Summary]) -> None:
-    if not fleets:
-        say("There is no fleet yet; `fleet up` starts one.")
-        return
     rows = [(f.name, f.state, f.hosts, f.nodes, units.usd(f.usd_per_hour), units.usd(f.usd_spent)) for f in fleets]
-    out.print(table(["Fleet", "State", ">Hosts", ">Nodes", ">An hour", ">Spent"], rows))
+    if rows:
+        out.print(table(["Fleet", "State", ">Hosts", ">Nodes", ">An hour", ">Spent"], rows))
+    if not rows or elsewhere.known():
+        here = "These are on this machine" if rows else "There is no fleet yet; `fleet up` starts one"
+        say(f"{here}{elsewhere.hint()}.")

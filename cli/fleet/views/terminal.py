@@ -1,7 +1,6 @@
 """Results go to standard output and everything else to standard error. Outside text stays text."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable
 
@@ -10,15 +9,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from fleet.outside import printable
+
 _PIPE_WIDTH = 200
 
 out = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
 err = Console(highlight=False, stderr=True, width=None if sys.stderr.isatty() else _PIPE_WIDTH)
-
-
-def printable(value: object) -> str:
-    return _CONTROL.sub("\ufffd", str(value).replace("\r\n", "\n"))
 
 
 def text(value: object, style: str = "") -> Text:

@@ -1,69 +1,66 @@
 """Holds the one connection to a host: polls it, keeps its nodes' member lists current, and copies checkpoints home."""
 
 import contextlib
-import functools
 import logging
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 
 from fleet.errors import FleetError, HostError
 from fleet.model import Host, Observation
+from fleet.ops import history
 from fleet.ops.backstop import Backstop
-from fleet.ops.backup import save_checkpoint
 from fleet.ops.machine import Machine
 from fleet.ops.parallel import in_background
-from fleet.plan.money import BACKUP_SECONDS
 from fleet.store.fleets import Store
 from fleet.watch.bridge import Bridge
+from fleet.watch.copier import Bandwidth, Copier
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 2.0
+MEASURE_SECONDS = 10.0
 RECONNECT_SECONDS = 5.0
 
 
 class Poller(threading.Thread):
     """It ends when its host has no node left."""
 
-    def __init__(self, store: Store, host: str, bridge: Bridge) -> None:
+    def __init__(self, store: Store, host: str, bridge: Bridge, bandwidth: Bandwidth) -> None:
         super().__init__(name=host, daemon=True)
-        self._store, self._bridge = store, bridge
-        self._backup: Future[None] | None = None
-        self._backup_due: dict[str, float] = {}
+        self._store, self._bridge, self._copier = store, bridge, Copier(store, bandwidth)
+        self._problem: str | None = None
 
     def run(self) -> None:
-        last_problem = None
         while host := self._host():
             try:
                 with Machine(self._store, host) as machine, self._bridge.joined(machine) as introduce:
-                    backstop = Backstop(machine)
-                    while (now := self._host()) and (now.address, now.ssh_key) == (host.address, host.ssh_key):
-                        seen = machine.observe()
-                        introduce(seen)
-                        self._back_up(machine, seen)
-                        with contextlib.suppress(HostError):  # a full disk must not stop the backups
-                            backstop.keep_current()
-                        last_problem = None
-                        time.sleep(POLL_SECONDS)
+                    self._poll(machine, introduce)
             except FleetError as error:
-                if str(error) != last_problem:
-                    log.warning("%s: %s", self.name, last_problem := str(error))
-                self._store.record(Observation(name=self.name, at=time.time(), error=str(error)))
+                if str(error) != self._problem:
+                    log.warning("%s: %s", self.name, error)
+                self._problem = str(error)
+                self._store.record(Observation(name=self.name, at=time.time(), error=self._problem))
                 time.sleep(RECONNECT_SECONDS)
 
     def _host(self) -> Host | None:
         return self._store.hosts.get(self.name) if self._store.nodes_on(self.name) else None
 
-    def _back_up(self, machine: Machine, seen: Observation) -> None:
-        """A node's first checkpoint is copied at once. Copies run beside the polling, one at a time."""
-        if self._backup and not self._backup.done():
-            return
-        if self._backup and (error := self._backup.exception()):
-            log.warning("%s: a checkpoint was not copied: %s", self.name, error)
-        self._backup = None
-        for node in sorted(machine.nodes(), key=lambda node: self._backup_due.get(node.name, 0)):
-            status = seen.of(node)
-            if status and status.checkpoint_step and time.monotonic() >= self._backup_due.get(node.name, 0):
-                self._backup_due[node.name] = time.monotonic() + BACKUP_SECONDS
-                self._backup = in_background(functools.partial(save_checkpoint, machine, node))
-                return
+    def _poll(self, machine: Machine, introduce: Callable[[Observation], None]) -> None:
+        backstop, host, measure_due = Backstop(machine), machine.host, 0.0
+        measuring: Future[None] | None = None
+        while (now := self._host()) and (now.address, now.ssh_key) == (host.address, host.ssh_key):
+            seen, nodes = machine.observe(), machine.nodes()
+            if self._problem:
+                log.info("%s answers again", self.name)
+            self._problem = None
+            introduce(seen)
+            self._copier.keep_current(machine, nodes, seen)
+            if time.monotonic() >= measure_due:
+                measure_due = time.monotonic() + MEASURE_SECONDS
+                history.record(self._store, nodes, seen)
+                if measuring is None or measuring.done():  # beside the polling, because nvidia-smi may hang
+                    measuring = in_background(machine.measure)
+                with contextlib.suppress(HostError):  # a full disk must not stop the backups
+                    backstop.keep_current()
+            time.sleep(POLL_SECONDS)

@@ -6,7 +6,7 @@ size and digest. It is written under another name and renamed once whole.
 
 import hashlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -20,7 +20,8 @@ MANIFEST = "manifest.json"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER = "adapter_model.safetensors"
 OPTIMISER = "optimizer.safetensors"
-PAYLOAD = (ADAPTER_CONFIG, ADAPTER, OPTIMISER)
+ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER)
+PAYLOAD = (*ADAPTER_FILES, OPTIMISER)
 PREFIX = "step-"
 KEPT = 2
 
@@ -40,15 +41,17 @@ class Manifest(Value):
     generation: Count
     progress: Progress
     files: dict[str, Digest]
+    optimiser_step: Count | None = None
+    """Where the optimiser's state is that of an earlier step, as in most copies at home."""
 
     @property
     def folder_name(self) -> str:
         return f"{PREFIX}{self.progress.step:09d}"
 
 
-def digests(folder: Path) -> dict[str, Digest]:
+def digests(folder: Path, names: Sequence[str] = PAYLOAD) -> dict[str, Digest]:
     found = {}
-    for name in PAYLOAD:
+    for name in names:
         with (folder / name).open("rb") as file:
             found[name] = Digest(sha256=hashlib.file_digest(file, "sha256").hexdigest(), size=file.tell())
     return found
@@ -94,7 +97,7 @@ def commit(folder: Path, manifest: Manifest) -> None:
         flush_to_disk(path)
     root = folder.parent
     target = root / manifest.folder_name
-    # A run resumes from its newest whole checkpoint, so any at or past this step is damaged.
+    # A run resumes from its newest whole checkpoint, so any at or past this step is damaged, or less complete.
     for damaged in newest_first(root):
         if damaged >= target:
             shutil.rmtree(damaged)

@@ -1,11 +1,12 @@
 """Node statuses as Prometheus metrics. A node publishes its own; the watcher serves the whole fleet's."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import get_args
 
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from fleet_node.contract.status import NodeStatus
+from fleet_node.contract.status import NodeStatus, Refusal
 
 Labelled = tuple[Mapping[str, str], NodeStatus]
 
@@ -20,8 +21,14 @@ SERIES: list[tuple[str, str, Callable[[NodeStatus], float | None]]] = [
     ("peers", "Members heard from lately.", lambda s: s.peers),
     ("resident_memory_bytes", "Resident memory of the node's process.", lambda s: s.resident_bytes),
     ("gpu_peak_memory_bytes", "Most GPU memory that the node has reserved.", lambda s: s.gpu_peak_bytes),
+    ("step_duration_seconds", "How long the last iteration took.", lambda s: s.step_seconds),
+    ("start_timestamp_seconds", "When the node's process started, by the host's clock.", lambda s: s.started_at),
     ("last_step_timestamp_seconds", "When the last iteration ended, by the host's clock.", lambda s: s.last_step_at),
 ]
+
+
+def family(name: str, meaning: str) -> Metric:
+    return Metric(name.removesuffix("_total"), meaning, "counter" if name.endswith("_total") else "gauge")
 
 
 class NodeCollector(Collector):
@@ -31,14 +38,14 @@ class NodeCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         nodes = list(self._nodes())
         for suffix, meaning, read in SERIES:
-            name = f"fleet_node_{suffix}"
-            metric = Metric(name.removesuffix("_total"), meaning, "counter" if name.endswith("_total") else "gauge")
+            metric = family(name := f"fleet_node_{suffix}", meaning)
             for labels, status in nodes:
                 if (value := read(status)) is not None:
                     metric.add_sample(name, dict(labels), value)
             yield metric
-        refused = Metric("fleet_node_groups_refused", "Groups from peers that were not trained on.", "counter")
+        refused = family("fleet_node_groups_refused_total", "Groups from peers that were not trained on.")
         for labels, status in nodes:
-            for reason, count in status.groups_refused.items():
+            for reason in get_args(Refusal):  # a counter that first appears at 1 shows no rate
+                count = status.groups_refused.get(reason, 0)
                 refused.add_sample(f"{refused.name}_total", {**labels, "reason": reason}, count)
         yield refused

@@ -9,10 +9,13 @@ from fleet_node.contract.value import Count, Port, Value
 HEARTBEAT_SECONDS = 1.0
 SILENT_AFTER_SECONDS = 60.0
 STALLED_AFTER_SECONDS = 600.0
+START_SECONDS = 3600.0
+"""For downloading and loading a model."""
 NO_SIGNAL_AFTER_STEPS = 20
 
 Refusal = Literal["malformed", "forged", "non-member", "held-out", "too-long", "no-signal"]
 Health = Literal["starting", "training", "no-signal", "finished", "stalled", "failed", "down"]
+UNDER_WAY = ("training", "no-signal", "finished")
 
 
 class Progress(Value):
@@ -64,7 +67,7 @@ class NodeStatus(Value):
         if self.finished:
             return "finished"
         if self.loaded_at is None:
-            return "starting"
+            return "starting" if now - self.started_at <= START_SECONDS else "stalled"
         if now - (self.last_step_at or self.loaded_at) > max(STALLED_AFTER_SECONDS, 10 * (self.step_seconds or 0)):
             return "stalled"
         if self.last_step_at is None:

@@ -10,11 +10,20 @@ import pytest
 
 from fleet.market import Rental, Work
 from fleet.model import Host
-from fleet.ops import accounts
+from fleet.ops import accounts, watcher
+from fleet.store import ledger
 from fleet.store.fleets import Store
 from tests import builders
 from tests.rig.markets import Machine
 from tests.rig.tools import until
+
+
+@pytest.fixture
+def unwatched():
+    """Holds the watcher's place, so that no command starts one to use up the simulator's faults."""
+    with watcher.lock(store := Store("default")):
+        watcher.announce(store, watcher.Running(token="", pid=0, metrics_port=0, ledger_version=ledger.VERSION))
+        yield
 
 
 def has_a_rental(market, name="octa", fleet="default", **changes):
@@ -58,6 +67,7 @@ def test_login_does_not_echo_a_typed_key(user, open_market):
     assert market.key not in out + err + os.read(keyboard, 9999).decode()
 
 
+@pytest.mark.usefixtures("unwatched")
 def test_login_keeps_the_only_key_that_can_release_a_rental(user, market):
     user.run("login", "octa")
     rented = has_a_rental(market)
@@ -88,6 +98,7 @@ def test_offers_span_the_accounts_cheapest_first_and_can_be_filtered(user, marke
     assert "only marketplaces" in user.run("offers", "--provider", "ssh", code=2).stderr
 
 
+@pytest.mark.usefixtures("unwatched")
 def test_cost_is_given_by_fleet_host_and_day(user, market):
     assert "Nothing has been rented" in user.run("cost").stdout
     late_evening = datetime(2027, 1, 1, 23).timestamp()
@@ -112,6 +123,7 @@ def test_cost_is_given_by_fleet_host_and_day(user, market):
 
 
 @pytest.mark.parametrize("name", ["octa", "quickpod", "vast", "runpod"])
+@pytest.mark.usefixtures("unwatched")
 def test_sweep_releases_only_orphans_of_known_fleets_until_it_is_told_otherwise(user, open_market, monkeypatch, name):
     market = open_market(name, [])
     live, anothers = has_a_rental(market, name), market.add_rental("another tool's")
@@ -128,6 +140,7 @@ def test_sweep_releases_only_orphans_of_known_fleets_until_it_is_told_otherwise(
     assert set(market.rentals) == {live.id, anothers.id, laptops.id} and market.released == {orphan.id, lost.id}
 
 
+@pytest.mark.usefixtures("unwatched")
 def test_sweep_exits_3_unless_it_knows_that_nothing_is_left(user, market):
     has_a_rental(market)
     orphan = market.add_rental(market.tags_of(id := Store("default").fleet().id, "0" * 16))
@@ -137,9 +150,10 @@ def test_sweep_exits_3_unless_it_knows_that_nothing_is_left(user, market):
     assert "octa was not swept" in user.run("sweep", code=3).stderr
     market.faults["release"] = [(400, "not now")]
     said = user.run("sweep", code=3).stderr
-    assert f"{orphan.id} may still be billing" in said and "ITS WATCHER IS NOT RUNNING" in said
+    assert f"{orphan.id} may still be billing" in said and "fleet default is billing" in said
 
 
+@pytest.mark.usefixtures("unwatched")
 def test_sweep_finishes_a_down_that_was_killed(user, market):
     has_a_rental(market)
     Store("default").hosts.set("octa-1", leaving=True)
@@ -155,3 +169,16 @@ def test_status_is_loud_without_a_watcher_and_names_other_bills(user, market):
     del user.environment["OCTA_API_KEY"]
     shown = user.run("status").stdout
     assert "THE WATCHER IS NOT RUNNING" in shown and "fleet other is billing $2.00 an hour" in shown
+    assert "ITS WATCHER IS NOT RUNNING" in " ".join(shown.split())
+
+
+def test_any_command_revives_a_watcher_but_only_with_a_key_that_can_release(user, market):
+    rented = has_a_rental(market, created_at=time.time() - 25 * 3600)
+    (store := Store("default")).fleets.set("default", active=True)
+    key, market.key, market.rentals = market.key, "octa_ak_other", {}
+    user.environment["OCTA_API_KEY"] = market.key
+    assert "another API key" in user.json("status")["warnings"][0] and not watcher.is_alive(store)
+
+    user.environment["OCTA_API_KEY"], market.key, market.rentals = key, key, {rented.id: rented}
+    user.run("identity", "list", "--name", "another")
+    until(lambda: not market.rentals, "the revived watcher has enforced the limit")

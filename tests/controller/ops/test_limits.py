@@ -11,7 +11,7 @@ from fleet.ops import converge, wind_down
 from fleet.ops.limits import Limits
 from fleet.plan import money
 from fleet.store.fleets import Store
-from fleet.watch.__main__ import Watcher
+from fleet.watch.duties import Duties
 from fleet.watch.poller import Poller
 from fleet_node.contract.status import Progress
 from tests import builders
@@ -171,7 +171,7 @@ def test_a_gateway_that_is_only_busy_is_kept_by_down(dock, market, store, monkey
 
 
 def watch_until(dock, store, condition):
-    watcher = Watcher(store)
+    watcher = Duties(store)
     watcher._awake = types.SimpleNamespace(hold=lambda _: None)
 
     def tick():
@@ -180,7 +180,7 @@ def watch_until(dock, store, condition):
         return condition()
 
     until(tick, "the watcher has acted")
-    wait([future for future, _ in watcher._duties.values()])
+    wait([future for future, _ in watcher._running.values()])
 
 
 def test_the_watcher_reads_the_balance(dock, market, store):

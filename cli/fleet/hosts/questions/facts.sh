@@ -1,10 +1,4 @@
-# What a host has, as `name=value` lines, then nvidia-smi's table. It changes nothing. Needs $root and $is_local.
-set +e
-PATH=$PATH:/usr/sbin:/sbin:/snap/bin:/usr/lib/wsl/lib
-has() { command -v "$1" >/dev/null 2>&1; }
-say() { printf '%s=%s\n' "$1" "$2"; }
-say_if() { name=$1; shift; if "$@" >/dev/null 2>&1; then say "$name" true; else say "$name" false; fi; }
-within() { if has timeout; then timeout "$@"; else shift; "$@"; fi; }
+# What a host has. It changes nothing. Needs $is_local.
 is_root_or_can_be() { [ "$(id -u)" = 0 ] || { [ "$is_local" = no ] && sudo -n true; }; }
 in_container() { [ -e /.dockerenv ] || [ -e /run/.containerenv ] || grep -qE 'docker|kubepods' /proc/1/cgroup; }
 has_python() { [ "$is_local" = yes ] || python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 8))'; }
@@ -33,14 +27,10 @@ fi
 say docker "$docker"
 say containers "$(printf %s "$ids" | grep -c '^[0-9a-f]*$')"
 
-say cores "$(env -u OMP_NUM_THREADS nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)"
+say_machine
 say_if cpu_has_bf16 grep -qwE 'avx512_bf16|amx_bf16' /proc/cpuinfo
 say cpu_quota "$(cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us /sys/fs/cgroup/cpu/cpu.cfs_period_us 2>/dev/null | tr '\n' ' ')"
-say ram_bytes "$(sysctl -n hw.memsize 2>/dev/null || echo $(($(getconf _PHYS_PAGES) * $(getconf PAGE_SIZE))))"
 say ram_limit "$(cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2>/dev/null | head -n 1)"
-folder=$root
-while [ ! -d "$folder" ]; do folder=$(dirname "$folder"); done
-say disk "$(df -Pk "$folder" | tail -n 1)"
 
 for path in "$root"/code/* "$root"/models/* "$root"/fleets/*/* "$root"/envs/*/installed/* /opt/fleet/envs/*/installed/*; do
     # An environment is no use once an upgrade of the system has removed its Python.
@@ -49,11 +39,7 @@ for path in "$root"/code/* "$root"/models/* "$root"/fleets/*/* "$root"/envs/*/in
 done
 
 if has nvidia-smi; then
-    echo nvidia-smi:
-    # It can hang unkillably, so the probe waits on the pipe and not on the process.
-    sh -c 'nvidia-smi --format=csv \
-        --query-gpu=index,uuid,name,memory.total,memory.free,compute_cap,driver_version,mig.mode.current \
-        </dev/null 2>&1 &' 2>/dev/null | within 20 cat
+    say_cards
 elif ! in_container 2>/dev/null && has_nvidia_card 2>/dev/null; then
     printf 'nvidia-smi:\nit is not installed, though the machine has an NVIDIA card; install the driver\n'
 fi

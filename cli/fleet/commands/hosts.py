@@ -1,0 +1,106 @@
+"""The commands that reach into hosts: `restart`, `ssh`, `exec` and `tunnel`."""
+
+import functools
+import io
+import sys
+import threading
+from typing import Annotated
+
+import typer
+
+from fleet.commands.options import DEFAULT_NAME, Json, Name, option
+from fleet.errors import BadInput, FleetError
+from fleet.outside import printable
+
+Words = list[str] | None
+_MAX_JSON_CHARACTERS = 4 * 2**20
+
+
+def _argument(meaning: str, metavar: str) -> object:
+    return typer.Argument(help=meaning, metavar=metavar, show_default=False)
+
+
+def restart(
+    nodes: Annotated[Words, _argument("Nodes or hosts; all by default.", "[NODE]...")] = None,
+    name: Name = DEFAULT_NAME,
+    json: Json = False,
+) -> None:
+    """Have nodes save, stop and resume. It returns when they train again."""
+    from fleet.ops import choosing, healing, status
+    from fleet.store.fleets import Store
+    from fleet.views import status as view
+    from fleet.views.progress import Progress
+    from fleet.views.terminal import out, print_json
+
+    store = Store(name)
+    with Progress() as progress:
+        problems = healing.restart(store, choosing.nodes(store, nodes or []), progress)
+    report = status.status(store)
+    print_json(report) if json else out.print(view.picture(report, with_problems=False))
+    if problems:
+        raise FleetError("\n".join(f"{host}: {problem}" for host, problem in problems.items()))
+
+
+def ssh(
+    host: Annotated[str | None, _argument("A host or a node. The only host needs no name.", "[HOST]")] = None,
+    command: Annotated[Words, _argument("What to run there, in place of a shell.", "[-- COMMAND]...")] = None,
+    name: Name = DEFAULT_NAME,
+) -> None:
+    """Log in to a host, with the fleet's key and its pinned host key."""
+    from fleet.ops import choosing, shell
+    from fleet.store.fleets import Store
+
+    store, has_terminal = Store(name), sys.stdin.isatty() and sys.stdout.isatty()
+    raise typer.Exit(shell.log_in(store, choosing.one_host(store, host), command or [], has_terminal))
+
+
+def execute(
+    command: Annotated[list[str], _argument("A line of shell, or a program and its arguments.", "-- COMMAND...")],
+    host: Annotated[Words, option("Only this host, or this node's. Repeatable.", "NAME")] = None,
+    name: Name = DEFAULT_NAME,
+    json: Json = False,
+) -> None:
+    """Run a command on all hosts at once. The exit code is the highest of theirs, and 255 for a host not reached."""
+    from fleet.ops import choosing, shell
+    from fleet.store.fleets import Store
+    from fleet.views import terminal
+
+    store = Store(name)
+    if not (hosts := choosing.hosts(store, host or [], by_node=True)):
+        raise BadInput(f"fleet {name} has no host; `fleet up` starts it")
+    said, endings = {one.name: io.StringIO() for one in hosts}, {}
+    for event in shell.run_on_all(store, hosts, command):
+        if isinstance(event, shell.Ending):
+            endings[event.host] = event
+            if event.exit_code:
+                terminal.say(f"{event.host}: {event.error or f'exit code {event.exit_code}'}", "red", terminal.err)
+        elif not json:
+            print(printable(f"{event.host} | {event.text}" if len(hosts) > 1 else event.text), flush=True)
+        elif said[event.host].tell() < _MAX_JSON_CHARACTERS:
+            print(event.text, file=said[event.host])
+    if json:
+        terminal.print_json([vars(endings[one]) | {"output": output.getvalue()} for one, output in said.items()])
+    raise typer.Exit(max(ending.exit_code for ending in endings.values()))
+
+
+def tunnel(
+    where: Annotated[list[str], _argument("A host or a node, then its port or HERE:THERE.", "[HOST] PORT")],
+    name: Name = DEFAULT_NAME,
+    json: Json = False,
+) -> None:
+    """Bring a loopback port of a host to this machine's loopback, until Ctrl-C."""
+    from fleet.ops import choosing
+    from fleet.ops.tunnel import Tunnel, parse_ports
+    from fleet.store.fleets import Store
+    from fleet.views.terminal import err, print_json, say
+
+    if len(where) > 2:
+        raise BadInput("expected a host and one port, such as `fleet tunnel octa-1 3000`")
+    store, ports = Store(name), parse_ports(where[-1])
+    host = choosing.one_host(store, where[0] if len(where) == 2 else None)
+    with Tunnel(store, host, ports, functools.partial(say, style="red", to=err)) as opened:
+        if json:
+            print_json({"host": host.name, "port": ports[1], "local_port": opened.port}, indent=None)
+        else:
+            say(f"127.0.0.1:{opened.port} leads to port {ports[1]} of {host.name}. Ctrl-C closes it.")
+        threading.Event().wait()

@@ -1,0 +1,1 @@
+"""`fleet --on HOST`: the same commands, run on a machine that stays on."""

@@ -1,0 +1,100 @@
+"""The files that a command line names: those that go to the other machine, and those that come back."""
+
+import tarfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from fleet import assets, config
+from fleet.errors import BadInput, HostError
+from fleet.hosts.link import Link, at
+from fleet.ops import files, models
+
+_READ = {
+    "up": ("--ssh-key", "--model", "--task"),
+    "offers": ("--model", "--task"),
+    "login": ("--ssh-key",),
+    "doctor": ("--ssh-key",),
+}
+_WRITTEN = {"report": "--out", "identity export": "--out", "dashboard": "--export"}
+_MAX_FILE_BYTES = 256 * 2**20
+
+
+class Luggage:
+    """`words` is the command line as the other machine is to see it."""
+
+    def __init__(self, words: Sequence[str], link: Link, root: str, work: str) -> None:
+        self.words, self._link, self._root, self._work = list(words), link, root, work
+        self._command = " ".join(words[: 2 if words[0] == "identity" else 1])
+        self.beside: dict[str, Path | bytes] = {}
+        """For the command's own folder, which lasts only as long as it runs."""
+        self.outbox = f"{root}/{work}/out"
+        self.home: Path | None = None
+        """The folder here that stands for the outbox, if the command writes files."""
+
+    def pack(self, say: Callable[[str], None]) -> None:
+        in_file = config.from_file() if self._command in ("up", "image") else {}
+        if in_file:
+            self.beside[config.FLEET_YAML.name] = config.FLEET_YAML
+        for flag in _READ.get(self._command, ()):
+            option = in_file.get(flag.removeprefix("--").replace("-", "_"))
+            if (name := self._value(flag) or (option and option.words[0])) and (sent := self._send(flag, name, say)):
+                self._set(flag, sent)
+        if self._command == "identity import":
+            for index, word in enumerate(self.words[2:], start=2):
+                if self.words[index - 1] != "--name" and Path(word).is_file():
+                    self.beside[Path(word).name] = _read(Path(word))
+                    self.words[index] = f"./{Path(word).name}"
+        if (flag := _WRITTEN.get(self._command, "")) and ((name := self._value(flag)) or flag == "--out"):
+            target = Path(name or ".").expanduser()
+            is_folder = flag == "--export" or target.is_dir()
+            self.home, self.beside["out/.keep"] = target if is_folder else target.parent, b""
+            self._set(flag, self.outbox if is_folder else f"{self.outbox}/{target.name}")
+
+    def _value(self, flag: str) -> str | None:
+        values = [following for word, following in zip(self.words, self.words[1:], strict=False) if word == flag]
+        values += [word.removeprefix(f"{flag}=") for word in self.words if word.startswith(f"{flag}=")]
+        return values[-1] if values else None
+
+    def _set(self, flag: str, value: str) -> None:
+        self.words += [flag, value]  # the last one wins
+
+    def _send(self, flag: str, name: str, say: Callable[[str], None]) -> str | None:
+        """It is kept there, under a digest, because the fleet stores its path. What is not here is left as named."""
+        path, contents = Path(name).expanduser(), dict[str, Path | bytes]()
+        if flag == "--model" and path.is_dir():
+            weights = models.resolve(str(path := path.resolve())).weights
+            folder = f"sent/{weights.revision}-{assets.digest(path.name)}"
+            contents |= {f"{path.name}/{name}": file for name, file in models.files_to_upload(weights).items()}
+        elif flag != "--model" and path.is_file():
+            contents |= {file.name: _read(file) for file in (path, Path(f"{path}.pub")) if file.is_file()}
+            folder = f"sent/{assets.digest(path.name, _read(path))}"
+        else:
+            return None
+        if not self._link.has(folder):
+            say(f"sending {name}")
+            self._link.put(folder, contents)
+        self._link.run(f"chmod -R go= {at(folder)}")
+        return f"{self._root}/{folder}/{path.name}"
+
+    def bring_back(self) -> None:
+        if self.home is None:
+            return
+        found, left = {}, _MAX_FILE_BYTES
+        with self._link.open(f"cd {at(self._work)}/out; rm .keep; tar -cf - .") as command:
+            with tarfile.open(fileobj=command, mode="r|") as archive:
+                for entry in (entry for entry in archive if entry.isfile()):
+                    if (left := left - entry.size) < 0 or entry.name.startswith("/") or ".." in Path(entry.name).parts:
+                        raise HostError(f"it sent back a file that fleet does not take: {entry.name}")
+                    if file := archive.extractfile(entry):
+                        found[self.home / entry.name] = file.read()
+            command.finish()
+        files.write_all(found, is_private=self._command == "identity export", may_replace=self._command == "report")
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise BadInput(f"{path} is larger than the limit of 256 MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from error

@@ -1,0 +1,95 @@
+"""A loopback port here that leads to a loopback port of a host."""
+
+import contextlib
+import re
+import shlex
+import socket
+import threading
+from collections.abc import Callable
+from typing import Self
+
+from fleet.errors import BadInput, FleetError, HostError, Unreachable
+from fleet.hosts.link import Link, Pipe, hang_up, serve, splice
+from fleet.model import Host
+from fleet.ops.machine import Machine
+from fleet.store.fleets import Store
+
+_RELAY = """
+import os, socket, sys, threading
+try:
+    port = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+except OSError as error:
+    sys.exit("nothing answers on its port %s: %s" % (sys.argv[1], error.strerror))
+def inwards():
+    for data in iter(lambda: os.read(0, 65536), b""):
+        port.sendall(data)
+    port.shutdown(socket.SHUT_WR)
+threading.Thread(target=inwards, daemon=True).start()
+print(flush=True)
+for data in iter(lambda: port.recv(65536), b""):
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+"""
+
+
+def parse_ports(text: str) -> tuple[int | None, int]:
+    """The port here, if one is asked for, and the host's."""
+    match = re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", text)
+    if not match or int(match[1] or 0) > 65535 or not 0 < int(match[2]) < 65536:
+        raise BadInput(f"{text!r} is not a port: expected 3000, or 8080:3000 for port 3000 there on 8080 here")
+    return int(match[1]) if match[1] else None, int(match[2])
+
+
+def _listen(asked: int | None, remote: int) -> socket.socket:
+    if asked is None:
+        with contextlib.suppress(OSError):
+            return socket.create_server(("127.0.0.1", remote))
+    try:
+        return socket.create_server(("127.0.0.1", asked or 0))
+    except OSError as error:
+        raise BadInput(f"cannot open port {asked} here: {error.strerror}") from error
+
+
+class Tunnel:
+    """It logs in again when its connection is lost."""
+
+    def __init__(self, store: Store, host: Host, ports: tuple[int | None, int], warn: Callable[[str], None]) -> None:
+        self._store, self._host, self._remote, self._warn = store, host, ports[1], warn
+        self._listener, self._lock = _listen(*ports), threading.Lock()
+        self.port: int = self._listener.getsockname()[1]
+        self._machine = Machine(store, host)
+        serve(self._listener, self._carry)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        hang_up(self._listener)
+        self._machine.link.close()
+
+    def _carry(self, caller: Pipe) -> None:
+        with contextlib.closing(caller):
+            try:
+                try:
+                    self._splice(caller, link := self._machine.link)
+                except Unreachable:
+                    self._splice(caller, self._other_than(link))
+            except FleetError as error:
+                self._warn(f"{self._host.name}: {error}")
+
+    def _other_than(self, lost: Link) -> Link:
+        with self._lock:
+            if self._machine.link is lost:
+                lost.close()
+                self._machine = Machine(self._store, self._store.hosts.get(self._host.name) or self._host)
+            return self._machine.link
+
+    def _splice(self, caller: Pipe, link: Link) -> None:
+        with contextlib.suppress(HostError):
+            return splice(caller, link.dial(self._remote))
+        # Where sshd forwards no port, a command's input and output serve.
+        with link.open(f"exec python3 -c {shlex.quote(_RELAY)} {self._remote}") as command:
+            if not command.read(1):
+                command.finish()
+            command.pipe.settimeout(None)
+            return splice(caller, command.pipe)

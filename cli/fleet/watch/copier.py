@@ -1,0 +1,73 @@
+"""Decides when each of a host's checkpoints is copied home, and holds all copies to the fleet's bandwidth."""
+
+import logging
+import math
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import Future
+
+from fleet.errors import FleetError
+from fleet.model import Node, Observation
+from fleet.ops.backup import save_checkpoint
+from fleet.ops.machine import Machine
+from fleet.ops.parallel import in_background
+from fleet.plan import backups
+from fleet.store.fleets import Store
+
+log = logging.getLogger(__name__)
+RETRY_SECONDS = 60.0
+
+
+class Bandwidth:
+    def __init__(self) -> None:
+        self._lock, self._free_at = threading.Lock(), 0.0
+
+    def take(self, size: int, mib_a_second: int) -> None:
+        with self._lock:
+            start = max(self._free_at, now := time.monotonic())
+            self._free_at = start + size / (mib_a_second * 2**20)
+        time.sleep(start - now)
+
+
+class Copier:
+    """A node's first checkpoint is copied at once. Copies run beside the polling, one at a time for a host."""
+
+    def __init__(self, store: Store, bandwidth: Bandwidth) -> None:
+        self._store, self._bandwidth = store, bandwidth
+        self._copy: Future[None] | None = None
+        self._adapter_due: dict[str, float] = defaultdict(lambda: -math.inf)
+        self._optimiser_due: dict[str, float] = defaultdict(lambda: -math.inf)
+        self._last_problem: str | None = None
+
+    def keep_current(self, machine: Machine, nodes: list[Node], seen: Observation) -> None:
+        if self._copy and not self._copy.done():
+            return
+        if self._copy and (error := self._copy.exception()):
+            log.error("a copy failed", exc_info=error)
+        saved = [node for node in nodes if (status := seen.of(node)) and status.checkpoint_step]
+        node = min(saved, key=lambda node: self._adapter_due[node.placement_name], default=None)
+        is_due = node and time.monotonic() >= self._adapter_due[node.placement_name]
+        self._copy = in_background(lambda: self._copy_home(machine, node)) if node and is_due else None
+
+    def _copy_home(self, machine: Machine, node: Node) -> None:
+        store, name, began = self._store, node.placement_name, time.monotonic()
+        cap, with_optimiser = store.fleet().settings.backup_bandwidth, began >= self._optimiser_due[name]
+        every = backups.intervals((one for one in store.nodes.all() if one.placement), cap)
+
+        def pace(size: int) -> None:
+            host = store.hosts.get(machine.host.name)
+            if host and not host.leaving and host.state != "pending":  # or a command may be waiting for this copy
+                self._bandwidth.take(size, cap)
+
+        self._adapter_due[name] = began + RETRY_SECONDS
+        try:
+            save_checkpoint(machine, node, with_optimiser, pace)
+        except FleetError as error:
+            if str(error) != self._last_problem and (host := store.hosts.get(machine.host.name)) and not host.leaving:
+                store.add_incident(f"the checkpoint of {node.name} was not copied home: {error}")
+            self._last_problem = str(error)
+            return
+        self._last_problem, self._adapter_due[name] = None, began + every.adapter
+        if with_optimiser:
+            self._optimiser_due[name] = began + every.optimiser

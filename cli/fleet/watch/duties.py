@@ -1,0 +1,133 @@
+"""What a watcher does each second, and what it has done beside that, each duty in a thread of its own."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, wait
+
+from filelock import Timeout
+
+from fleet.errors import FleetError
+from fleet.ops import converge, healing
+from fleet.ops.limits import Limits
+from fleet.ops.parallel import in_background
+from fleet.ops.placement import describe_loss
+from fleet.ops.rentals import Rentals
+from fleet.ops.wind_down import may_discard
+from fleet.plan import money
+from fleet.store.fleets import Store
+from fleet.watch.alarms import Alarms
+from fleet.watch.awake import Awake
+from fleet.watch.bridge import Bridge
+from fleet.watch.copier import Bandwidth
+from fleet.watch.herald import Herald
+from fleet.watch.metrics import Health
+from fleet.watch.poller import Poller
+
+log = logging.getLogger(__name__)
+CONVERGE_SECONDS = 30.0
+BALANCE_SECONDS = 60.0
+_LOOK_SECONDS = 2.0
+_LAST_WORDS_SECONDS = 20
+
+
+class Duties:
+    def __init__(self, store: Store) -> None:
+        self._store, self.health = store, Health()
+        self._limits, self._healer, self._alarms = Limits(store), healing.Healer(store), Alarms(store)
+        self._bridge, self._awake, self._bandwidth = Bridge(store), Awake(), Bandwidth()
+        self._herald = Herald(store, self.health)
+        self._pollers: dict[str, Poller] = {}
+        self._running: dict[str, tuple[Future[None], float]] = {}
+        self._moves: set[Hashable] = set()
+        self._overdue: dict[str, float] = {}
+
+    def tick(self) -> None:
+        """The limits come first, so that nothing is healed that should end, and they go on whatever else fails."""
+        for step in (self._enforce_limits, self._keep_polling, self._keep_converging, self._keep_looking):
+            try:
+                step()
+            except Exception as error:
+                self._failed(step, error)
+        self.health.ticked_at = time.time()
+
+    def say_last_words(self) -> None:
+        if last := self._running.get(self._herald.tell.__name__):
+            wait([last[0]], _LAST_WORDS_SECONDS)
+        wait([in_background(lambda: self._herald.tell(is_last_chance=True))], _LAST_WORDS_SECONDS)
+
+    def _enforce_limits(self) -> None:
+        self._limits.enforce(time.time(), time.monotonic())
+        self._awake.hold(is_billing := bool(self._store.rentals()))
+        if is_billing:
+            self._every(BALANCE_SECONDS, self._check_balances)
+            self._every(CONVERGE_SECONDS, self._release_overdue)
+
+    def _keep_polling(self) -> None:
+        self._pollers = {name: poller for name, poller in self._pollers.items() if poller.is_alive()}
+        for name in self._store.placed_nodes().keys() - self._pollers.keys():
+            self._pollers[name] = Poller(self._store, name, self._bridge, self._bandwidth)
+            self._pollers[name].start()
+
+    def _keep_converging(self) -> None:
+        hosts, fleet = self._store.hosts.all(), self._store.fleet()
+        moves = {converge.move_of(host) for host in hosts if host.leaving or host.state == "pending"}
+        moves |= {fleet.vacancy} if fleet.gpus_to_replace else set()
+        pause = 0 if moves - self._moves else CONVERGE_SECONDS
+        if (moves or any(host.rental for host in hosts)) and self._every(pause, self._converge):
+            self._moves = moves
+
+    def _keep_looking(self) -> None:
+        self._every(healing.ASK_SECONDS, self._healer.ask_providers)
+        self._every(_LOOK_SECONDS, self._heal)
+        self._every(_LOOK_SECONDS, self._alarms.check)
+        self._every(0, self._herald.tell)
+
+    def _every(self, seconds: float, duty: Callable[[], None]) -> bool:
+        """Begin the duty beside the others, if it is due and has ended since it last began."""
+        if last := self._running.get(duty.__name__):
+            future, began = last
+            if not future.done() or time.monotonic() < began + seconds:
+                return False
+            if error := future.exception():
+                self._failed(duty, error)
+        self._running[duty.__name__] = in_background(duty), time.monotonic()
+        return True
+
+    def _failed(self, duty: Callable[[], None], error: BaseException) -> None:
+        self.health.errors += 1
+        log.error("%s failed, and the watcher goes on", duty.__name__, exc_info=error)
+
+    def _heal(self) -> None:
+        self._healer.heal(time.time(), time.monotonic())
+
+    def _check_balances(self) -> None:
+        self._limits.check_balances(time.time())
+
+    def _converge(self) -> None:
+        """It finishes what a command left half done, and what a limit or healing began. It rents only replacements."""
+        doing: dict[str, str] = {}
+
+        def report(host: str, text: str) -> None:
+            if doing.get(host) != text:
+                doing[host] = text
+                log.info("%s: %s", host, text)
+
+        with contextlib.suppress(Timeout), converge.lock(self._store).acquire(blocking=False):
+            (work := converge.Converge(self._store, report)).run()
+            for name, problem in work.problems.items():
+                log.warning("%s: %s", name, problem)
+
+    def _release_overdue(self) -> None:
+        """A command that is suspended, as by Ctrl-Z, holds the lock for ever. The bill must end all the same."""
+        store, now = self._store, time.monotonic()
+        due = {host.rental.intent: host for host in store.hosts.all() if host.rental and may_discard(host)}
+        self._overdue = {intent: self._overdue.get(intent, now) for intent in due}
+        for intent, host in due.items():
+            if host.rental and now - self._overdue[intent] > money.SAVE_SECONDS + CONVERGE_SECONDS:
+                losses = [describe_loss(store, node, "the fleet's lock was held") for node in store.nodes_on(host.name)]
+                with contextlib.suppress(FleetError):  # `converge` reports why a release fails
+                    Rentals(store).release(host.rental)
+                    for loss in losses:
+                        store.add_notice(loss)

@@ -1,0 +1,71 @@
+"""`fleet --on`, with a test host as the machine that stays on."""
+
+import json
+import os
+import signal
+
+import psutil
+
+from tests.builders import IDENTITIES
+from tests.rig.tools import until
+
+AGE_THE_FLEET = """python3 -c "
+import sqlite3
+with sqlite3.connect('/root/.local/state/fleet/ledger.db', timeout=60) as db:
+    db.execute('UPDATE records SET json = json_set(json, ?1, json_extract(json, ?1) - 3600) WHERE kind = ?2',
+               ('$.started_at', 'fleet'))
+"
+"""
+
+
+def processes_of(user):
+    return [
+        one for one in psutil.process_iter(["environ"]) if (one.info["environ"] or {}).get("HOME") == str(user.home)
+    ]
+
+
+def test_a_fleet_ends_at_its_limit_after_the_first_machine_has_gone(user, market, rig, tiny_model, inbox):
+    market.rig = rig
+    box = rig.start(here=True, files={"/tmp/banner": "echo Welcome; printf '{'"})
+    box.run("cp /tmp/banner /root/.bashrc")
+    on = ["--on", box.address()]
+    (user.folder / ".env").write_text(f"FLEET_ON={box.address()}\n")
+    assert "name it once with --on" in user.run("list", code=2).stderr and not box.succeeds("test -e /root/.fleet")
+    (user.folder / "swarm.pem").write_bytes(IDENTITIES[0].file_bytes)
+    assert user.json(*on, "identity", "import", "swarm.pem")["peer_id"] == IDENTITIES[0].peer_id
+    settings = f"provider: octa\ndevice: cpu\ntask: arithmetic\nmodel: {tiny_model}\nnotify: {inbox.url}\n"
+    (user.folder / "fleet.yaml").write_text(settings)
+
+    user.run("up", "--for", "1h", "--yes", "--ssh-key", rig.key)
+
+    [node] = user.until_nodes(lambda node: node["updates"], "has learned").values()
+    assert node["peer_id"] == IDENTITIES[0].peer_id
+    assert user.json("--on", "local", "list") == []
+    assert f"--on {box.address()}" in user.run("--on=local", "down", code=2).stderr
+    assert user.run("exec", "--", "sh", "-c", "echo 'a  b' --debug; exit 7", code=7).stdout == "a  b --debug\n"
+    assert not market.hosts[0].holds(market.key)
+
+    following = user.start("status", "--watch", "--json")
+    assert json.loads(following.stdout.readline())["state"] == "up"
+    os.killpg(following.pid, signal.SIGKILL)
+    following.communicate()
+    until(lambda: not processes_of(user), "nothing is left on the first machine")
+    box.run(AGE_THE_FLEET)
+
+    until(lambda: not market.rentals, "the watcher there has released the rental")
+    until(lambda: "reached its time limit" in inbox.text, "it has said so")
+    [saved] = user.json("identity", "list")
+    assert saved["saved_step"] >= node["step"]
+
+    (user.folder / "a folder").mkdir()
+    assert user.json("identity", "export", "--out", "a folder")["file"] == "a folder/node-1.pem"
+    key = user.folder / "a folder/node-1.pem"
+    assert key.read_bytes() == IDENTITIES[0].file_bytes and key.stat().st_mode & 0o777 == 0o600
+    key.write_bytes(b"another")
+    assert "exists" in user.run("identity", "export", f"--out={key}", code=2).stderr
+    assert user.run("report", "--out", user.folder / "r.html").stdout == f"{user.folder}/r.html\n"
+    assert "reached its time limit" in (user.folder / "r.html").read_text()
+    assert (
+        len(user.json("dashboard", "--export", "boards")["files"]) == len(list(user.folder.glob("boards/**/*.*"))) == 6
+    )
+    assert market.key not in user.transcript and not box.succeeds("ls /root/.fleet/work/*/run.key")
