@@ -205,7 +205,7 @@ def test_every_fault_passes_without_a_person(user, victims, inbox):
     user.run("down")
     assert_learning_is_home(user, nodes)
     page = (user.folder / user.json("report")["file"]).read_text()
-    for reason in ("has had no heartbeat", "its disk is full", "as after a reboot", "is gone at the", "was killed"):
+    for reason in ("has had no heartbeat", "its disk is full", "as after a reboot", "is gone at the", " died, "):
         assert reason in page and reason in inbox.text and reason in (user.state / "run/default.log").read_text()
     stored = b"".join(path.read_bytes() for path in [*user.state.glob("run/*"), *user.state.glob("ledger*")])
     assert inbox.token not in user.transcript + page and inbox.token.encode() not in stored

@@ -15,7 +15,7 @@ from fleet.hosts.link import CHUNK_BYTES, Link, Login, Pipe, Shell
 from fleet.hosts.local import Child
 from fleet.hosts.ssh_target import SSH_ROOT, Target
 
-logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks from its own thread
+logging.getLogger("paramiko").setLevel(logging.CRITICAL)  # or it prints tracebacks from its own thread
 _FAILURES = (paramiko.SSHException, OSError, EOFError)
 
 

@@ -1,12 +1,14 @@
 """A run's history in a bounded number of points, evenly spread however long it runs."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 
 from fleet.readings import Point
 from fleet_node.contract.status import Progress
 
 MOST_POINTS = 256
+_LARGEST = 1e19  # a host may send numbers that overflow in a sum
 
 
 def extended(points: Sequence[Point], progress: Progress) -> tuple[Point, ...]:
@@ -17,20 +19,24 @@ def extended(points: Sequence[Point], progress: Progress) -> tuple[Point, ...]:
         kept.pop()
     if len(kept) >= MOST_POINTS:
         kept = [kept[0], *(_merged(kept[i : i + 2]) for i in range(1, len(kept), 2))]
-    return (*kept, Point(step=progress.step, reward=progress.reward, accuracy=progress.accuracy))
+    reward = progress.reward and max(-_LARGEST, min(progress.reward, _LARGEST))
+    return (*kept, Point(step=progress.step, reward=reward, accuracy=progress.accuracy))
 
 
 def reward_trend(points: Sequence[Point], count: int) -> list[float]:
-    """The mean reward over each of at most `count` stretches of the run."""
-    rewards = [point.reward for point in points if point.reward is not None]
-    ends = [len(rewards) * index // count for index in range(count + 1)]
-    return [_mean(rewards[start:end]) for start, end in itertools.pairwise(ends) if end > start]
+    """The mean reward over each of `count` equal stretches of the run, where it has one."""
+    stretches = defaultdict(list)
+    for before, point in itertools.pairwise(points):
+        if point.reward is not None:
+            stretches[(point.step - 1) * count // points[-1].step].append((point.reward, point.step - before.step))
+    return [_mean(rewards) for rewards in stretches.values()]
 
 
 def _merged(points: Sequence[Point]) -> Point:
-    rewards = [point.reward for point in points if point.reward is not None]
+    rewards = [(point.reward, 1) for point in points if point.reward is not None]
     return points[-1].but(reward=_mean(rewards) if rewards else None)
 
 
-def _mean(values: Sequence[float]) -> float:
-    return sum(value / len(values) for value in values)  # a host may send numbers whose sum is too large
+def _mean(weighted: Sequence[tuple[float, int]]) -> float:
+    total = sum(weight for _, weight in weighted)
+    return sum(value * (weight / total) for value, weight in weighted)

@@ -29,9 +29,9 @@ def _ratio(value: float | None) -> str:
 
 
 def sparkline(values: Sequence[float]) -> str:
-    low = min(values, default=0) / 2  # halved, so that no difference overflows
-    rise = max(max(values, default=0) / 2 - low, _LEAST_RISE / 2)
-    return "".join(_BARS[round((value / 2 - low) / rise * (len(_BARS) - 1))] for value in values)
+    low = min(values, default=0)
+    rise = max(max(values, default=0) - low, _LEAST_RISE)
+    return "".join(_BARS[round((value - low) / rise * (len(_BARS) - 1))] for value in values)
 
 
 def _load(node: NodeReport) -> str | None:

@@ -56,7 +56,7 @@ class Alarms:
                 if last and last.generation == status.generation and status.starts > last.starts:
                     lately.append(now)
                     if len(lately) < alerts.LOOP_RESTARTS:
-                        what = f"failed ({last.error})" if last.error else "was killed"
+                        what = f"failed ({last.error})" if last.error else "died"
                         self._store.add_incident(f"{node.name} on {one.host.name} {what}, and was started again")
             if len(lately) >= alerts.LOOP_RESTARTS:
                 within = units.duration(alerts.LOOP_SECONDS)

@@ -117,7 +117,8 @@ class Duties:
         with contextlib.suppress(Timeout), converge.lock(self._store).acquire(blocking=False):
             (work := converge.Converge(self._store, report)).run()
             for name, problem in work.problems.items():
-                log.warning("%s: %s", name, problem)
+                if (host := self._store.hosts.get(name)) and not host.repairs.count:  # the others are incidents
+                    log.warning("%s: %s", name, problem)
 
     def _release_overdue(self) -> None:
         """A command that is suspended, as by Ctrl-Z, holds the lock for ever. The bill must end all the same."""

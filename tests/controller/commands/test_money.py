@@ -11,19 +11,10 @@ import pytest
 from fleet.market import Rental, Work
 from fleet.model import Host
 from fleet.ops import accounts, watcher
-from fleet.store import ledger
 from fleet.store.fleets import Store
 from tests import builders
 from tests.rig.markets import Machine
 from tests.rig.tools import until
-
-
-@pytest.fixture
-def unwatched():
-    """Holds the watcher's place, so that no command starts one to use up the simulator's faults."""
-    with watcher.lock(store := Store("default")):
-        watcher.announce(store, watcher.Running(token="", pid=0, metrics_port=0, ledger_version=ledger.VERSION))
-        yield
 
 
 def has_a_rental(market, name="octa", fleet="default", **changes):

@@ -51,6 +51,24 @@ def test_a_copy_that_was_damaged_at_home_is_fetched_again(machine):
     assert machine.store.whole_checkpoint(RUN.id)
 
 
+def test_an_adapter_alone_comes_home_as_a_checkpoint_that_down_completes(machine):
+    def copy(with_optimiser):
+        chunks = []
+        save_checkpoint(machine, NODE, with_optimiser, chunks.append)
+        folder = machine.store.whole_checkpoint(RUN.id)
+        steps = [int((folder / name).read_text().split()[2]) for name in checkpoint.PAYLOAD]
+        return steps, checkpoint.read_manifest(folder).optimiser_step, sum(chunks)
+
+    sizes = [(write(machine, 1) / name).stat().st_size for name in checkpoint.PAYLOAD]
+    assert copy(False) == ([1, 1, 1], None, sum(sizes))  # there is no older state to take
+    for step in (2, 3):
+        write(machine, step)
+        assert copy(False) == ([step, step, 1], 1, sum(sizes[:2]))
+    assert copy(False) == ([3, 3, 1], 1, 0)
+    assert copy(True) == ([3, 3, 3], None, sum(sizes))
+    assert copy(True) == copy(False) == ([3, 3, 3], None, 0)
+
+
 HUGE = dict.fromkeys(checkpoint.PAYLOAD, checkpoint.Digest(size=10**12, sha256=""))
 WRONG = dict.fromkeys(checkpoint.PAYLOAD, checkpoint.Digest(size=10, sha256=""))
 
