@@ -32,10 +32,10 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def _own_state(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("FLEET_", "OCTA_", "QUICKPOD_", "VAST_", "RUNPOD_"))]:
+        monkeypatch.delenv(name)
     monkeypatch.setenv("FLEET_HOME", str(tmp_path / "fleet state"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    for name in [name for name in os.environ if name.startswith(("OCTA_", "QUICKPOD_", "VAST_", "RUNPOD_"))]:
-        monkeypatch.delenv(name)
     for name, url in NO_MARKETS.items():
         monkeypatch.setenv(name, url)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 
 import psutil
 
@@ -69,3 +70,31 @@ def test_a_fleet_ends_at_its_limit_after_the_first_machine_has_gone(user, market
         len(user.json("dashboard", "--export", "boards")["files"]) == len(list(user.folder.glob("boards/**/*.*"))) == 6
     )
     assert market.key not in user.transcript and not box.succeeds("ls /root/.fleet/work/*/run.key")
+
+
+OWN_HOST = """cd ~/.fleet; PYTHONPATH=$(echo controller/*) envs/controller-*/bin/python -c "
+from fleet.model import Host
+from fleet.store.fleets import Store
+(store := Store('default')).create()
+store.hosts.put(Host(name='local', provider='local', state='ready'))"
+"""
+
+
+def test_a_bare_machine_is_changed_only_with_consent_and_a_tunnel_reaches_all_the_way(user, rig):
+    user.has_key(rig.key)
+    box = rig.start(bare=True)
+    user.environment["FLEET_ON"] = box.address()
+    assert "will: install python3" in user.run("list", code=2).stderr and not box.succeeds("command -v python3")
+    assert "--provider ssh needs a host" in user.run("up", "--provider", "ssh", "--yes", code=2).stderr
+    assert "installing" not in user.run("list").stderr
+
+    box.run(OWN_HOST)
+    tunnel = user.start("tunnel", "0:22", "--json")
+    with socket.create_connection(("127.0.0.1", json.loads(tunnel.stdout.readline())["local_port"]), 120) as through:
+        assert through.recv(4) == b"SSH-"
+    os.killpg(tunnel.pid, signal.SIGINT)
+    tunnel.communicate()
+    until(lambda: not box.succeeds("grep -qsa '[t]unnel' /proc/[0-9]*/cmdline"), "it has ended there too")
+
+    box.run("touch /root/.fleet/ends-at")
+    assert "is a rental" in user.run("list", code=2).stderr

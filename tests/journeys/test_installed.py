@@ -1,6 +1,7 @@
 """fleet as users get it: installed away from the checkout, and without torch."""
 
 import contextlib
+import re
 import shutil
 import subprocess
 import sys
@@ -76,10 +77,22 @@ def test_the_wheel_rents_uploads_a_gated_model_trains_and_releases(tmp_path, rep
     assert_learning_is_home(user, nodes)
 
 
-def test_a_git_url_trains_on_this_machine(repository, install, tiny):
+def test_a_git_url_trains_on_this_machine_and_an_upgrade_loses_no_step(repository, install, tiny):
     user = install(f"git+{repository.as_uri()}")
     (user.state / "host/envs").unlink()  # it makes its own, as on a new machine
     user.run("up", *tiny)
-    nodes = user.until_nodes(lambda node: node["updates"], "has learned")
+    [old] = user.until_nodes(lambda node: node["updates"], "has learned").values()
+
+    [source] = user.program.parents[1].glob("lib/*/site-packages/fleet_node/loop.py")
+    upgraded = source.read_text().replace("resuming from", "a newer node resumes from")
+    source.unlink()  # it is a link into uv's cache
+    source.write_text(upgraded)
+    before = user.json("status")
+    assert before["hosts"][0]["nodes"][0]["pid"] == old["pid"]
+    assert user.json("up")["watcher_pid"] != before["watcher_pid"]
+    steps = re.findall(r"(?:stopped at|a newer node resumes from) step (\d+)", user.run("logs", "-n", 100_000).stdout)
+    assert len(steps) == 2 and len(set(steps)) == 1
+
+    nodes = user.nodes()
     user.run("down")
     assert_learning_is_home(user, nodes)

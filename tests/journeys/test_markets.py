@@ -56,6 +56,8 @@ def test_three_marketplaces_train_through_a_gateway_and_leak_no_secret(user, ope
         lambda node: node["saved_step"] and node["groups_adopted"], "has been copied home, and has heard a peer"
     )
     assert "step" in user.run("logs", "quickpod-1").stdout
+    assert user.run("ssh", "quickpod-1", "--", "cat; exit 4", typing="through", code=4).stdout == "through"
+    assert {row["host"]: int(row["output"]) for row in user.json("exec", "nvidia-smi | grep -c GPU-")} == hosts
 
     for host in (*vast.hosts, *runpod.hosts):  # its backstop runs, and has been told the limit
         assert 2.5 * 3600 < int(host.run("echo $(($(cat /root/.fleet/ends-at) - $(date +%s)))")) <= 3 * 3600

@@ -1,4 +1,5 @@
 import json
+import re
 
 from fleet.hosts.engine import has_image, pull_image, push_image, remote_engine
 from fleet.hosts.ssh import SshLink
@@ -42,6 +43,14 @@ def test_docker_is_installed_and_nodes_run_as_containers(user, rig, tiny):
     assert user.nodes()["node-1"]["peer_id"] == nodes["node-1"]["peer_id"]
 
     nodes = user.until_nodes(lambda node: node["state"] == "training", "trains")
+    [other] = [container["State"]["Pid"] for container in containers if container is not killed]
+    host.run(f"kill -STOP $(grep -lsx 'PPid:.{other}' /proc/[0-9]*/status | cut -d/ -f3)")
+    user.run("restart", "node-2")
+    assert (
+        int(re.search(r"resuming from step (\d+)", user.run("logs", "node-2", "-n", 9999).stdout)[1])
+        >= nodes["node-2"]["step"]
+    )
+    assert user.json("doctor")["hosts"][0]["examined"]
     user.run("down")
     assert_learning_is_home(user, nodes)
     assert host.run("docker ps -a --format '{{.Names}} {{.State}}'") == "theirs running"

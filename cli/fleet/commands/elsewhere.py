@@ -26,7 +26,7 @@ def chosen_machine(flag: str | None, is_from_dotenv: bool) -> str | None:
 
 
 def run_on(name: str, words: Sequence[str], debug: bool) -> int:
-    from fleet.ops.elsewhere.run import Errand
+    from fleet.ops.elsewhere.run import errand
     from fleet.views import terminal
     from fleet.views.progress import Progress
 
@@ -42,7 +42,10 @@ def run_on(name: str, words: Sequence[str], debug: bool) -> int:
         if not typer.confirm("Go ahead?", err=True):
             raise FleetError("nothing was changed")
 
-    with Progress() as progress:
-        errand = Errand(name, words, debug, functools.partial(progress, name), agree)
-    with errand:
-        return errand.run()
+    with Progress() as progress, errand(name, words, debug, functools.partial(progress, name), agree) as ready:
+        progress.clear()
+        code = ready.run(functools.partial(terminal.say, style="red", to=terminal.err))
+    if code == 0 and words[0] == "dashboard" and not ready.luggage.home and "--stop" not in words:
+        forward = f"ssh -N -L 9468:127.0.0.1:9468 ssh://{name}"
+        terminal.say(f"Those addresses are {name}'s own. `{forward}` brings Grafana here.", "dim", terminal.err)
+    return code

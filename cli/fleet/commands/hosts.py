@@ -90,17 +90,17 @@ def tunnel(
 ) -> None:
     """Bring a loopback port of a host to this machine's loopback, until Ctrl-C."""
     from fleet.ops import choosing
-    from fleet.ops.tunnel import Tunnel, parse_ports
+    from fleet.ops.tunnel import Tunnel, listen_for
     from fleet.store.fleets import Store
     from fleet.views.terminal import err, print_json, say
 
     if len(where) > 2:
         raise BadInput("expected a host and one port, such as `fleet tunnel octa-1 3000`")
-    store, ports = Store(name), parse_ports(where[-1])
-    host = choosing.one_host(store, where[0] if len(where) == 2 else None)
-    with Tunnel(store, host, ports, functools.partial(say, style="red", to=err)) as opened:
+    store, (listener, port) = Store(name), listen_for(where[-1])
+    host, here = choosing.one_host(store, where[0] if len(where) == 2 else None), listener.getsockname()[1]
+    with Tunnel(store, host, listener, port, functools.partial(say, style="red", to=err)):
         if json:
-            print_json({"host": host.name, "port": ports[1], "local_port": opened.port}, indent=None)
+            print_json({"host": host.name, "port": port, "local_port": here}, indent=None)
         else:
-            say(f"127.0.0.1:{opened.port} leads to port {ports[1]} of {host.name}. Ctrl-C closes it.")
+            say(f"127.0.0.1:{here} leads to port {port} of {host.name}. Ctrl-C closes it.")
         threading.Event().wait()

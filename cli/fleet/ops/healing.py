@@ -77,7 +77,8 @@ class Healer:
         store.hosts.set(host.name, state="pending", restarts=tuple(action.reasons), repairs=repairs)
         again = f" (try {repairs.count})" if host.repairs.count else ""
         for node, reason in action.reasons.items():
-            store.add_incident(f"{node} on {host.name} {reason}, so fleet restarts it{again}")
+            text = f"{node} on {host.name} {reason}, so fleet restarts it{again}"
+            store.add_incident(text, is_news=repairs.count <= healing.MOST_REPAIRS)
 
     def _note_recovery(self, host: Host, nodes: Sequence[Node], seen: Observation, now: float) -> None:
         if not host.repairs.count or host.leaving or any(seen.health(node) not in UNDER_WAY for node in nodes):

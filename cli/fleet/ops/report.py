@@ -5,7 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from fleet.model import Node
-from fleet.ops import logs, status
+from fleet.ops import history, logs, status
+from fleet.ops.survey import survey
 from fleet.plan import spending
 from fleet.readings import Curve, Incident
 from fleet.store.fleets import Store
@@ -35,6 +36,8 @@ class Account:
 
 def gather(store: Store) -> Account:
     fleet, now, since = status.status(store), time.time(), store.fleet().started_at
+    for one in survey(store):
+        history.record(store, one.nodes, one.seen)
     live = {node.name: node for host in fleet.hosts for node in host.nodes}
     nodes = [node for node in store.nodes.all() if node.runs]
     lines = defaultdict(list)

@@ -30,33 +30,31 @@ for data in iter(lambda: port.recv(65536), b""):
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
 """
+PORTS = re.compile(r"(?:([0-9]{1,5}):)?([0-9]{1,5})")
 
 
-def parse_ports(text: str) -> tuple[int | None, int]:
-    """The port here, if one is asked for, and the host's."""
-    match = re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", text)
-    if not match or int(match[1] or 0) > 65535 or not 0 < int(match[2]) < 65536:
-        raise BadInput(f"{text!r} is not a port: expected 3000, or 8080:3000 for port 3000 there on 8080 here")
-    return int(match[1]) if match[1] else None, int(match[2])
-
-
-def _listen(asked: int | None, remote: int) -> socket.socket:
-    if asked is None:
+def listen_for(ports: str) -> tuple[socket.socket, int]:
+    """The port here, and the number of the host's. Unless one is asked for, it has the same number if that is free."""
+    match = PORTS.fullmatch(ports)
+    if not match or int(match[1] or 0) > 65535 or not 0 < (remote := int(match[2])) < 65536:
+        raise BadInput(f"{ports!r} is not a port: expected 3000, or 8080:3000 for port 3000 there on 8080 here")
+    if not match[1]:
         with contextlib.suppress(OSError):
-            return socket.create_server(("127.0.0.1", remote))
+            return socket.create_server(("127.0.0.1", remote)), remote
     try:
-        return socket.create_server(("127.0.0.1", asked or 0))
+        return socket.create_server(("127.0.0.1", int(match[1] or 0))), remote
     except OSError as error:
-        raise BadInput(f"cannot open port {asked} here: {error.strerror}") from error
+        raise BadInput(f"cannot open port {match[1]} here: {error.strerror}") from error
 
 
 class Tunnel:
     """It logs in again when its connection is lost."""
 
-    def __init__(self, store: Store, host: Host, ports: tuple[int | None, int], warn: Callable[[str], None]) -> None:
-        self._store, self._host, self._remote, self._warn = store, host, ports[1], warn
-        self._listener, self._lock = _listen(*ports), threading.Lock()
-        self.port: int = self._listener.getsockname()[1]
+    def __init__(
+        self, store: Store, host: Host, listener: socket.socket, remote: int, warn: Callable[[str], None]
+    ) -> None:
+        self._store, self._host, self._remote, self._warn = store, host, remote, warn
+        self._listener, self._lock = listener, threading.Lock()
         self._machine = Machine(store, host)
         serve(self._listener, self._carry)
 

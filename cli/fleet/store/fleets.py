@@ -120,9 +120,9 @@ class Store:
             if problems != fleet.provider_problems:
                 self.fleets.put(fleet.but(provider_problems=problems))
 
-    def add_incident(self, text: str) -> None:
+    def add_incident(self, text: str, is_news: bool = True) -> None:
         with self.transaction():
-            self.incidents.put(Incident(name=secrets.token_hex(8), at=time.time(), text=text))
+            self.incidents.put(Incident(name=secrets.token_hex(8), at=time.time(), text=text, is_told=not is_news))
             self.incidents.keep_last(KEPT_INCIDENTS)
 
     def add_notice(self, text: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 WIDTH, HEIGHT = 520, 250
-LEFT, RIGHT, TOP, BOTTOM = 52, 504, 12, 222
+LEFT, RIGHT, TOP, BOTTOM = 52, 490, 12, 222
 _LARGEST = 1e19
 
 Points = Sequence[tuple[float, float]]

@@ -53,11 +53,12 @@ class Copier:
     def _copy_home(self, machine: Machine, node: Node) -> None:
         store, name, began = self._store, node.placement_name, time.monotonic()
         cap, with_optimiser = store.fleet().settings.backup_bandwidth, began >= self._optimiser_due[name]
-        every = backups.intervals((one for one in store.nodes.all() if one.placement), cap)
+        every = backups.intervals((n for n in store.nodes.all() if n.placement and n.placement.host != "local"), cap)
 
         def pace(size: int) -> None:
             host = store.hosts.get(machine.host.name)
-            if host and not host.leaving and host.state != "pending":  # or a command may be waiting for this copy
+            is_awaited = not host or host.leaving or host.state == "pending"  # a command may need this copy's lock
+            if not is_awaited and machine.host.provider != "local":
                 self._bandwidth.take(size, cap)
 
         self._adapter_due[name] = began + RETRY_SECONDS

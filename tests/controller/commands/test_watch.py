@@ -86,7 +86,8 @@ def test_on_macos_it_is_a_launch_agent(user, store, monkeypatch):
 
 
 def test_compose_accepts_the_stack_which_listens_only_on_loopback():
-    require(shutil.which("docker"), "needs Docker Compose")
+    has_plugin = shutil.which("docker") and not subprocess.call(["docker", "compose", "version"])
+    require(has_plugin or shutil.which("docker-compose"), "needs Docker Compose")
     dashboard._lay_out()
     prometheus, grafana = map(yaml.safe_load(dashboard._compose("config"))["services"].get, ["prometheus", "grafana"])
     assert "--web.listen-address=127.0.0.1:9469" in prometheus["command"]

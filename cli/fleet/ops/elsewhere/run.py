@@ -8,13 +8,13 @@ import secrets
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from fleet.config import environment_without_secrets
 from fleet.errors import BadInput, HostError
-from fleet.hosts.link import Link, at
+from fleet.hosts.link import at
 from fleet.model import Host
-from fleet.ops import accounts
+from fleet.ops import accounts, tunnel
 from fleet.ops.elsewhere.install import PROGRAM, install
 from fleet.ops.elsewhere.luggage import Luggage
 from fleet.ops.machine import Machine
@@ -51,60 +51,76 @@ def _variables() -> dict[str, str]:
     return variables
 
 
-class Errand(contextlib.AbstractContextManager["Errand"]):
-    """A command that is ready there."""
+class Errand:
+    def __init__(self, machine: Machine, words: Sequence[str], debug: bool) -> None:
+        self._machine, self._link, self._debug = machine, machine.link, debug
+        self._work = f"work/{secrets.token_hex(8)}"
+        # What a command that was killed left behind may hold keys.
+        tidy = f"find {at('work')} -mindepth 1 -maxdepth 1 -mmin +600 -exec rm -rf {{}} + 2>/dev/null || :"
+        self.luggage = Luggage(words, self._link, self._link.run(f'{tidy}; printf %s "$root"'), self._work)
 
-    def __init__(
-        self, name: str, words: Sequence[str], debug: bool, say: Callable[[str], None], agree: Callable[[str], None]
-    ) -> None:
-        self._debug, self._work = debug, f"work/{secrets.token_hex(8)}"
-        self._link: Link | None = None
+    def run(self, warn: Callable[[str], None]) -> int:
+        luggage, interrupt = self.luggage, 'kill -INT "$(cat pid)" || :'
+        needs_terminal = sys.stdout.isatty() or luggage.words[0] == "login"
+        with_terminal = sys.stdin.isatty() and needs_terminal and luggage.home is None
         try:
-            self._link = link = (machine := Machine(Store("default"), _own_machine(name))).link
-            install(machine, say, agree)
-            elsewhere.remember(name)
-            # What an interrupted command left behind may hold keys.
-            leftovers = f"find {at('work')} -mindepth 1 -maxdepth 1 -mmin +600 -exec rm -rf {{}} + 2>/dev/null || :"
-            self._luggage = Luggage(words, link, link.run(f'{leftovers}; printf %s "$root"'), self._work)
-            self._luggage.pack(say)
-            self._with_terminal = sys.stdin.isatty() and sys.stdout.isatty() and self._luggage.home is None
-            link.put(self._work, self._luggage.beside | {"run.key": self._script().encode()})
-        except HostError as error:
-            self.__exit__()
-            raise HostError(f"--on {name}: {error}") from error
+            with self._last_stretch_of_a_tunnel(warn):
+                self._link.put(self._work, luggage.beside | {"run.key": self._script(with_terminal).encode()})
+                code, said = self._attend(with_terminal)
+            interrupt = ""
+            if code == 0 and luggage.home:
+                luggage.bring_back()
+                here = json.dumps(str(luggage.home))[1:-1] if "--json" in luggage.words else str(luggage.home)
+                sys.stdout.buffer.write(said.replace(luggage.outbox.encode(), here.encode()))
+            return code if code >= 0 else 128 - code
+        finally:
+            with contextlib.suppress(HostError):
+                self._link.run(f"cd {at(self._work)}\n{interrupt}\nrm -rf {at(self._work)}", seconds=5)
 
-    def __exit__(self, *_: object) -> None:
-        if self._link:
-            with contextlib.closing(self._link), contextlib.suppress(HostError):
-                self._link.run(f"rm -rf {at(self._work)}", seconds=5)
+    def _last_stretch_of_a_tunnel(self, warn: Callable[[str], None]) -> contextlib.AbstractContextManager[object]:
+        """The command opens a port there, and the port of the same number here leads to it."""
+        words = self.luggage.words
+        ports = [n for n, word in enumerate(words) if tunnel.PORTS.fullmatch(word) and words[n - 1] != "--name"]
+        if words[0] != "tunnel" or not ports:
+            return contextlib.nullcontext()
+        listener, remote = tunnel.listen_for(words[ports[-1]])
+        words[ports[-1]] = f"{(port := listener.getsockname()[1])}:{remote}"
+        return tunnel.Tunnel(self._machine.store, self._machine.host, listener, port, warn)
 
-    def _script(self) -> str:
+    def _script(self, with_terminal: bool) -> str:
         """A file, so that no key is on a command line. Its name makes it private, and it removes itself."""
-        assert self._link
         lines = [
-            f"root={self._link.root}; cd {at(self._work)} || exit; rm run.key",
+            f"root={self._link.root}; cd {at(self._work)} || exit; rm run.key; echo $$ >pid",
             *(f"export {name}={shlex.quote(value)}" for name, value in (_variables() | {"FLEET_ON": ""}).items()),
-            "" if self._with_terminal else f"echo {_MARKER.decode()}",
-            f"exec {at(PROGRAM)} {'--debug ' * self._debug}{shlex.join(self._luggage.words)}\n",
+            "" if with_terminal else f"echo {_MARKER.decode()}",
+            f"exec {at(PROGRAM)} {'--debug ' * self._debug}{shlex.join(self.luggage.words)}\n",
         ]
         return "\n".join(lines)
 
-    def run(self) -> int:
-        assert self._link
-        login, luggage = self._link.login(f"sh .fleet/{self._work}/run.key", self._with_terminal), self._luggage
-        output = None if self._with_terminal else subprocess.PIPE
+    def _attend(self, with_terminal: bool) -> tuple[int, bytes]:
+        """The exit code, and the output if it names files that have yet to come back."""
+        login, said = self._link.login(f"sh .fleet/{self._work}/run.key", with_terminal), b""
+        output = None if with_terminal else subprocess.PIPE
         with subprocess.Popen(login.words, stdout=output, env=environment_without_secrets()) as ssh:
-            said = b""
-            if isinstance(ssh.stdout, io.BufferedReader) and any(
-                line.endswith(_MARKER) for line in ssh.stdout
-            ):  # past the login shell's banner
-                if luggage.home:
-                    said = ssh.stdout.read()
+            # The marker ends the login shell's banner.
+            if isinstance(ssh.stdout, io.BufferedReader) and any(line.endswith(_MARKER) for line in ssh.stdout):
+                said = ssh.stdout.read() if self.luggage.home else b""
                 while chunk := ssh.stdout.read1():
                     sys.stdout.buffer.write(chunk)
                     sys.stdout.flush()
-        if ssh.returncode == 0 and luggage.home:
-            luggage.bring_back()
-            here = json.dumps(str(luggage.home))[1:-1] if "--json" in luggage.words else str(luggage.home)
-            sys.stdout.buffer.write(said.replace(luggage.outbox.encode(), here.encode()))
-        return ssh.returncode if ssh.returncode >= 0 else 128 - ssh.returncode
+        return ssh.returncode, said
+
+
+@contextlib.contextmanager
+def errand(
+    name: str, words: Sequence[str], debug: bool, say: Callable[[str], None], agree: Callable[[str], None]
+) -> Iterator[Errand]:
+    """With fleet installed there, and the files that the command reads."""
+    try:
+        with Machine(Store("default"), _own_machine(name)) as machine:
+            install(machine, say, agree)
+            elsewhere.remember(name)
+            (ready := Errand(machine, words, debug)).luggage.pack(say)
+            yield ready
+    except HostError as error:
+        raise HostError(f"--on {name}: {error}") from error
