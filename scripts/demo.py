@@ -9,7 +9,10 @@ from pathlib import Path
 
 BELOW, ABOVE = 0.2, 0.6
 LIMIT_SECONDS = 30 * 60
-ENVIRONMENT = os.environ | {"FLEET_HOME": os.environ.get("FLEET_HOME") or str(Path(".demo").absolute())}
+ENVIRONMENT = os.environ | {
+    "FLEET_ON": "local",
+    "FLEET_HOME": os.environ.get("FLEET_HOME") or str(Path(".demo").absolute()),
+}
 
 
 def fleet(*arguments: str, quietly: bool = False) -> str:

@@ -9,7 +9,8 @@ from fleet.model import Fleet, Host, Share
 from fleet.ops.machine import Machine
 from fleet.ops.parallel import on_each
 from fleet.ops.proposal import owned_hosts
-from fleet.plan import diagnosis, swarm
+from fleet.ops.survey import survey
+from fleet.plan import diagnosis
 from fleet.plan.hosting import plan_host
 from fleet.plan.placing import Job
 from fleet.store.fleets import Store
@@ -42,14 +43,15 @@ def doctor(store: Store, options: config.Options) -> list[HostFinding]:
     hosts = owned_hosts(settings.but(provider=())) if "host" in options else store.hosts.all()
     hosts = hosts or owned_hosts(settings) or [Host(name="local", provider="local")]
     job = Job(settings, fleet.base)
-    findings = on_each(hosts, functools.partial(_examine, store, job), _EXAMINE_SECONDS)
+    peers = {one.host.name: one.possible_peers for one in survey(store)}
+    findings = on_each(hosts, functools.partial(_examine, store, job, peers), _EXAMINE_SECONDS)
     return [
         HostFinding(name=host.name, examined=False, problems=[str(found)]) if isinstance(found, FleetError) else found
         for host, found in zip(hosts, findings, strict=True)
     ]
 
 
-def _examine(store: Store, job: Job, host: Host) -> HostFinding:
+def _examine(store: Store, job: Job, possible_peers: dict[str, int], host: Host) -> HostFinding:
     here = store.nodes_on(host.name)
     with Machine(store, host) as machine:
         facts, seen = machine.facts, machine.observe() if here else None
@@ -64,7 +66,7 @@ def _examine(store: Store, job: Job, host: Host) -> HostFinding:
         problems.append(str(error))
     problems += [diagnosis.disk_fault(facts.disk_free_mib), *diagnosis.checkup_faults(facts, checkup, folders)]
     if seen:
-        others = swarm.possible_peers(store.hosts.all(), store.placed_nodes()).get(host.name, 0)
+        others = possible_peers.get(host.name, 0)
         problems += filter(None, (diagnosis.node_fault(host, node, seen, others) for node in here))
         problems.append(diagnosis.vital_faults(store.vitals_of(seen), uses_cards=True).get("heat"))
     return HostFinding(

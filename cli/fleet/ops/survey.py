@@ -21,8 +21,9 @@ class Surveyed:
 
 def survey(store: Store) -> list[Surveyed]:
     hosts, placed = store.hosts.all(), store.placed_nodes()
-    peers = swarm.possible_peers(hosts, placed)
+    seen = {host.name: store.seen_on(host.name) for host in hosts}
+    peers = swarm.possible_peers(hosts, {name: placed.get(name, []) for name in seen if not seen[name].error})
     return [
-        Surveyed(host, placed.get(host.name, []), seen, store.vitals_of(seen), peers[host.name])
-        for host, seen in ((host, store.seen_on(host.name)) for host in hosts)
+        Surveyed(host, placed.get(name, []), seen[name], store.vitals_of(seen[name]), peers[name])
+        for name, host in zip(seen, hosts, strict=True)
     ]

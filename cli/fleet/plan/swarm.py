@@ -1,6 +1,6 @@
 """Who calls whom. Every node passes on what it holds, so a few connections join them all."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fleet.model import Host, Node
@@ -25,11 +25,14 @@ def possible_peers(hosts: Sequence[Host], placed: Mapping[str, Sequence[Node]]) 
     return {name: max(0, (count if name in apart else bridged) - 1) for name, count in counts.items()}
 
 
-def whom_to_call(peer_id: str, host: str, listeners: Sequence[Listener]) -> list[Listener]:
-    """Two hubs, each on a host of its own, and two nodes of the same host, which need no bridge."""
+def hubs(listeners: Iterable[Listener]) -> list[Listener]:
+    """Each on a host of its own."""
     first_on_host: dict[str, Listener] = {}
-    for listener in sorted(listener for listener in listeners if listener.can_be_bridged):
+    for listener in sorted((one for one in listeners if one.can_be_bridged), key=lambda one: one.peer_id):
         first_on_host.setdefault(listener.host, listener)
-    hubs = list(first_on_host.values())[:HUBS]
-    siblings = [listener for listener in sorted(listeners) if listener.host == host][:SIBLINGS]
-    return [listener for listener in dict.fromkeys(hubs + siblings) if listener.peer_id != peer_id]
+    return list(first_on_host.values())[:HUBS]
+
+
+def whom_to_call(peer_id: str, hubs: Sequence[Listener], on_its_host: Sequence[Listener]) -> list[Listener]:
+    """The hubs, and two nodes of the same host, which need no bridge."""
+    return [one for one in dict.fromkeys([*hubs, *sorted(on_its_host)[:SIBLINGS]]) if one.peer_id != peer_id]

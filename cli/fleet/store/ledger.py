@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, LiteralString, TypeVar
 
 from filelock import FileLock
 
@@ -19,6 +19,7 @@ _SCHEMA = f"""
     CREATE TABLE IF NOT EXISTS records (
         kind TEXT NOT NULL, fleet TEXT NOT NULL, name TEXT NOT NULL, json TEXT NOT NULL, UNIQUE (kind, fleet, name)
     );
+    CREATE INDEX IF NOT EXISTS by_host ON records (kind, fleet, json_extract(json, '$.placement.host'));
     PRAGMA user_version = {VERSION};
 """
 Record = TypeVar("Record", bound=Value)
@@ -80,8 +81,9 @@ class Table(Generic[Record]):
     def get(self, name: str) -> Record | None:
         return next(iter(self._select("AND name = ?", name)), None)
 
-    def where(self, json_path: str, value: str | bool) -> list[Record]:
-        return self._select("AND json_extract(json, ?) = ? ORDER BY rowid", json_path, value)
+    def where(self, json_path: LiteralString, value: str | bool) -> list[Record]:
+        # An index is used only if the path is spelled out.
+        return self._select(f"AND json_extract(json, '{json_path}') = ? ORDER BY rowid", value)
 
     def last(self, count: int) -> list[Record]:
         return self._select("ORDER BY rowid DESC LIMIT ?", count)[::-1]

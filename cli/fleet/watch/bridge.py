@@ -7,14 +7,13 @@ the hub's.
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from fleet.errors import HostError, Unreachable
 from fleet.hosts.link import Link, Pipe, splice
-from fleet.model import Observation
+from fleet.model import Node, Observation
 from fleet.ops.machine import Machine
-from fleet.plan.swarm import Listener, whom_to_call
-from fleet.store.fleets import Store
+from fleet.plan.swarm import Listener, hubs, whom_to_call
 from fleet_node.contract import files
 from fleet_node.contract.spec import Members
 
@@ -22,10 +21,15 @@ log = logging.getLogger(__name__)
 
 
 class Bridge:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self) -> None:
+        self._peer_ids: frozenset[str] = frozenset()
+        self._hubs: list[Listener] = []
         self._links: dict[str, Link] = {}
         self._listeners: dict[str, list[Listener]] = {}
+
+    def keep_current(self, placed: Iterable[Node]) -> None:
+        """Once for all hosts, so that the cost of a poll does not grow with the fleet."""
+        self._peer_ids, self._hubs = frozenset(node.peer_id for node in placed), hubs(self._everyone())
 
     @contextlib.contextmanager
     def joined(self, machine: Machine) -> Iterator[Callable[[Observation], None]]:
@@ -46,15 +50,14 @@ class Bridge:
         self._listeners[host] = [
             Listener(n.peer_id, host, s.swarm_port, machine.link.forwards_ports) for n, s in alive if s.swarm_port
         ]
-        peer_ids = frozenset(node.peer_id for node in self._store.nodes.all() if node.placement)
         for node, _ in alive:
             routes = {}
-            for peer in whom_to_call(node.peer_id, host, self._everyone()):
+            for peer in whom_to_call(node.peer_id, self._hubs, self._listeners[host]):
                 if peer.host != host and peer.peer_id not in forwards:
                     forwards[peer.peer_id] = self._open_forward(machine, peer.peer_id)
                 if port := peer.port if peer.host == host else forwards[peer.peer_id]:
                     routes[peer.peer_id] = port
-            members, folder = Members(peer_ids=peer_ids, routes=routes), machine.folder(node)
+            members, folder = Members(peer_ids=self._peer_ids, routes=routes), machine.folder(node)
             if told.get(folder) != members:
                 try:
                     machine.link.write(f"{folder}/{files.MEMBERS}", members.model_dump_json().encode())

@@ -36,7 +36,7 @@ class Duties:
     def __init__(self, store: Store) -> None:
         self._store, self.health = store, Health()
         self._limits, self._healer, self._alarms = Limits(store), healing.Healer(store), Alarms(store)
-        self._bridge, self._awake, self._bandwidth = Bridge(store), Awake(), Bandwidth()
+        self._bridge, self._awake, self._bandwidth = Bridge(), Awake(), Bandwidth()
         self._herald = Herald(store, self.health)
         self._pollers: dict[str, Poller] = {}
         self._running: dict[str, tuple[Future[None], float]] = {}
@@ -66,7 +66,9 @@ class Duties:
 
     def _keep_polling(self) -> None:
         self._pollers = {name: poller for name, poller in self._pollers.items() if poller.is_alive()}
-        for name in self._store.placed_nodes().keys() - self._pollers.keys():
+        placed = self._store.placed_nodes()
+        self._bridge.keep_current(node for nodes in placed.values() for node in nodes)
+        for name in placed.keys() - self._pollers.keys():
             self._pollers[name] = Poller(self._store, name, self._bridge, self._bandwidth)
             self._pollers[name].start()
 

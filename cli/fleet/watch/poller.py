@@ -20,6 +20,7 @@ from fleet.watch.copier import Bandwidth, Copier
 log = logging.getLogger(__name__)
 POLL_SECONDS = 2.0
 MEASURE_SECONDS = 10.0
+BACKSTOP_SECONDS = 60.0
 RECONNECT_SECONDS = 5.0
 
 
@@ -47,7 +48,7 @@ class Poller(threading.Thread):
         return self._store.hosts.get(self.name) if self._store.nodes_on(self.name) else None
 
     def _poll(self, machine: Machine, introduce: Callable[[Observation], None]) -> None:
-        backstop, host, measure_due = Backstop(machine), machine.host, 0.0
+        backstop, host, measure_due, backstop_due = Backstop(machine), machine.host, 0.0, 0.0
         measuring: Future[None] | None = None
         while (now := self._host()) and (now.address, now.ssh_key) == (host.address, host.ssh_key):
             seen, nodes = machine.observe(), machine.nodes()
@@ -61,6 +62,8 @@ class Poller(threading.Thread):
                 history.record(self._store, nodes, seen)
                 if measuring is None or measuring.done():  # beside the polling, because nvidia-smi may hang
                     measuring = in_background(machine.measure)
+            if time.monotonic() >= backstop_due:
+                backstop_due = time.monotonic() + BACKSTOP_SECONDS
                 with contextlib.suppress(HostError):  # a full disk must not stop the backups
                     backstop.keep_current()
             time.sleep(POLL_SECONDS)

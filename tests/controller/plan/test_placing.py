@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from fleet.model import Base
 from fleet.plan import sizing
 from fleet.plan.placing import DoesNotFit, Job, share_out
-from fleet.plan.swarm import Listener, whom_to_call
+from fleet.plan.swarm import Listener, hubs, whom_to_call
 from fleet.settings import Settings
 from fleet_node.contract.footprint import peak_mib
 from fleet_node.contract.spec import Lora, Weights
@@ -80,7 +80,8 @@ def test_cards_go_by_the_order_of_hosts_and_cpu_nodes_are_dealt_round():
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=30))
 def test_a_few_calls_join_every_node(hosts):
     listeners = [Listener(f"peer-{index}", f"host-{host}", 1) for index, host in enumerate(hosts)]
-    calls = [{one, *whom_to_call(one.peer_id, one.host, listeners)} for one in listeners]
+    on = {one.host: [other for other in listeners if other.host == one.host] for one in listeners}
+    calls = [{one, *whom_to_call(one.peer_id, hubs(listeners), on[one.host])} for one in listeners]
     joined = {listeners[0]}
     for _ in listeners:
         joined = joined.union(*(group for group in calls if group & joined))

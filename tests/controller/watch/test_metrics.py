@@ -54,6 +54,7 @@ def test_the_stacks_prometheus_finds_a_fleet_that_comes_up_and_notices_the_lost(
         until(lambda: query("1"), "Prometheus answers")
         dashboard.announce(Store("default"), port)
         assert until(lambda: by_host("ALERTS{alertname='FleetHostLost'}"), "the alert is raised") == {"host-1": 1}
+        assert by_host("fleet_node_possible_peers") == {"host-0": 0}  # a lost host is not its fault
         assert by_host("fleet_node_steps_total") == {"host-0": 7}
         assert by_host("fleet_node_state{state='training'}") == {"host-0": 1}
         assert by_host("fleet_node_groups_refused_total{reason='forged'}") == {"host-0": 2}
