@@ -32,8 +32,10 @@ compile_lock(LOCKS / "cu13.txt", EXTRAS["node"], *agreeing_with("reasoning"))
 compile_lock(LOCKS / "cu128.txt", [*EXTRAS["node"], "torch==2.10.*"], *agreeing_with("reasoning"))
 compile_lock(
     Path("requirements-dev.txt"),
-    PYPROJECT["project"]["dependencies"] + PYPROJECT["dependency-groups"]["dev"],
+    PYPROJECT["project"]["dependencies"] + PYPROJECT["dependency-groups"]["dev"] + EXTRAS["export"] + EXTRAS["wandb"],
     *agreeing_with("uv", "reasoning", "cu13"),
 )
 # What `fleet --on` installs.
 compile_lock(LOCKS / "controller.txt", PYPROJECT["project"]["dependencies"], "--constraints", "requirements-dev.txt")
+for extra in ("export", "wandb"):
+    compile_lock(LOCKS / f"{extra}.txt", EXTRAS[extra], "--constraints", "requirements-dev.txt")

@@ -15,6 +15,7 @@ PLAYBOOKS = ROOT / "playbooks"
 EXTRA_LOCKS = ("4bit", "reasoning")
 CONTROLLER = "controller"
 """The lock of fleet's own packages."""
+_ONLY_HERE = (CONTROLLER, "export", "wandb")
 
 
 @functools.cache
@@ -22,7 +23,7 @@ def node_files() -> Mapping[str, bytes]:
     """The node's source, locks and Dockerfile: unpacked on a host, and the context of an image build."""
     source = Path(fleet_node.__file__).parent
     paths = {f"fleet_node/{path.relative_to(source).as_posix()}": path for path in source.rglob("*.py")}
-    paths |= {f"locks/{path.name}": path for path in (ROOT / "node/locks").glob("*.txt") if path.stem != CONTROLLER}
+    paths |= {f"locks/{path.name}": path for path in (ROOT / "node/locks").glob("*.txt") if path.stem not in _ONLY_HERE}
     paths |= {name: ROOT / "node" / name for name in ("install.sh", "supervisord.conf")}
     paths["Dockerfile"] = ROOT / "images/Dockerfile"
     return {name: paths[name].read_bytes() for name in sorted(paths)}

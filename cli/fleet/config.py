@@ -20,7 +20,7 @@ _APART = ("fresh", "dry_run", "yes", "notify")
 """Options that are not in the ledger: three that apply to one `up`, and one that is a secret."""
 _KEYS = {field.alias or name for name, field in Settings.model_fields.items()}
 _RESET_WORDS = {"auto", "none", "null", "~", ""}
-_DOTENV_PREFIXES = ("FLEET_", "HF_", *(f"{name.upper()}_" for name in MARKETS))
+_DOTENV_PREFIXES = ("FLEET_", "HF_", "WANDB_", *(f"{name.upper()}_" for name in MARKETS))
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|FLEET_NOTIFY", re.IGNORECASE)
 
 

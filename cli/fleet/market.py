@@ -94,6 +94,7 @@ class Work(Value):
     step: int
     tokens: int
     """Sampled since it was placed."""
+    run: str | None = None
 
 
 class Rental(Value):

@@ -52,6 +52,19 @@ class Curve(Value):
     host: str
     gpu: str | None
     points: tuple[Point, ...]
+    joules: float | None = None
+    """What its share of the card drew while the watcher looked."""
+
+
+class Pushed(Value):
+    """What a repository on the Hub was last sent."""
+
+    name: str
+    adapter_sha256: str
+    gguf_sha256: str | None = None
+    """Of the adapter that they were made from."""
+    gguf_step: int | None = None
+    quants: tuple[str, ...] = ()
 
 
 class Incident(Value):

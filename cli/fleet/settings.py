@@ -14,6 +14,7 @@ from fleet_node.contract.spec import Lora, Training
 from fleet_node.contract.value import Value
 
 MARKETS = ("octa", "quickpod", "vast", "runpod")
+QUANTS = ("F16", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K")
 STOCK_IMAGE = "ubuntu:24.04"
 _OTHER_SPELLINGS = {"octaspace": "octa", "vastai": "vast"}
 _IMAGE = r"^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,511}$"
@@ -80,6 +81,22 @@ def _task(name: str) -> str:
     return name
 
 
+def _quants(words: tuple[str, ...]) -> tuple[str, ...]:
+    names = [word.upper().replace("-", "_") for word in words]
+    for name in set(names) - {*QUANTS, "ALL"}:
+        raise ValueError(unknown(name, [*QUANTS, "all"]))
+    if not names:
+        raise ValueError(f"expected some of {', '.join(QUANTS)}")
+    return QUANTS if "ALL" in names else tuple(dict.fromkeys(names))
+
+
+def _repository(name: str) -> str:
+    name = name.removeprefix("https://").removeprefix("huggingface.co/").rstrip("/")
+    if not re.fullmatch(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", name, re.ASCII) or re.search(r"--|\.\.", name):
+        raise ValueError("expected a repository on the Hugging Face Hub, such as me/my-model")
+    return name
+
+
 def _folder_or_repository(name: str) -> str:
     path = Path(name).expanduser()
     return str(path.resolve()) if name.startswith((".", "/", "~")) or path.is_dir() else name
@@ -137,6 +154,9 @@ class Settings(Value):
     steps: int | None = Field(default=None, ge=1, le=10**9)
     task: Annotated[str, AfterValidator(_task)] | None = None
     model: Annotated[str, AfterValidator(_folder_or_repository)] | None = None
+    push: Annotated[str, AfterValidator(_repository)] | None = None
+    quant: Annotated[tuple[str, ...], BeforeValidator(_words), AfterValidator(_quants)] = ("Q4_K_M",)
+    wandb: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")] | None = None
     train: TrainOptions = TrainOptions()
     device: Annotated[Literal["auto", "cpu"], _Lower] = "auto"
     runtime: Annotated[Literal["auto", "docker", "process"], _Lower] = "auto"

@@ -14,8 +14,10 @@ from pathlib import Path
 
 import torch
 
+from fleet_node import exam
 from fleet_node.contract import files
 from fleet_node.contract.identity import Identity
+from fleet_node.contract.jobs import Exam
 from fleet_node.contract.spec import NodeSpec
 from fleet_node.contract.status import Progress, Refusal
 from fleet_node.reporter import Reporter
@@ -43,7 +45,9 @@ class Node:
         self.exam = list(itertools.islice(self._fitting(self.task.held_out()), EXAM_PROBLEMS))
         if not self.exam:
             raise ValueError(f"no problem fits max_prompt_length, which is {self.training.max_prompt_length}")
-        self._checkpoints = folder / files.CHECKPOINTS
+        self._folder, self._checkpoints = folder, folder / files.CHECKPOINTS
+        self._best_accuracy = checkpoints.best_accuracy(folder / files.BEST)
+        self._answered: str | None = None
         restored = checkpoints.restore(self.learner, spec, self._checkpoints)
         self.progress = restored or Progress()
         self.saved_step = restored.step if restored else None
@@ -76,7 +80,8 @@ class Node:
                 groups_adopted=before.groups_adopted + len(adopted),
             )
         if self.progress.step % self.training.eval_steps == 0 or self.is_finished:
-            self.progress = self.progress.but(accuracy=self.sit_exam())
+            self.progress = self.progress.but(accuracy=(accuracy := self.sit_exam()))
+            self.keep_if_best(accuracy)
 
     def sample(self, positions: Iterator[int]) -> list[Group]:
         drawn = (self.task.problem(problem_id(self.spec.run.id, position)) for position in positions)
@@ -116,15 +121,30 @@ class Node:
 
     def sit_exam(self) -> float:
         """The share of held-out problems that the policy gets right, sampling as in training but from a fixed seed."""
-        training, marks = self.training, []
-        at_once = self.size.groups * training.num_generations
+        how = (self._at_once, self.training.max_completion_length, self.training.temperature)
         with torch.random.fork_rng([0] if self.size.device == "cuda" else []):
             torch.manual_seed(0)
-            for start in range(0, len(self.exam), at_once):
-                problems, prompts = zip(*self.exam[start : start + at_once], strict=True)
-                answers = self.policy.complete(prompts, training.max_completion_length, training.temperature)
-                marks += [self.task.score(p, [answer.text])[0] for p, answer in zip(problems, answers, strict=True)]
-        return statistics.fmean(marks)
+            return statistics.fmean(exam.scores(self.policy, self.task, self.exam, *how))
+
+    @property
+    def _at_once(self) -> int:
+        return self.size.groups * self.training.num_generations
+
+    def keep_if_best(self, accuracy: float) -> None:
+        if self._best_accuracy is None or accuracy > self._best_accuracy:
+            checkpoints.save(self.learner, self.spec, self.progress, self._folder / files.BEST, with_optimiser=False)
+            self._best_accuracy = accuracy
+
+    def answer_the_judge(self, on_progress: Callable[[str], None]) -> None:
+        try:
+            asked = Exam.model_validate_json((self._folder / files.EXAM).read_bytes())
+        except FileNotFoundError:
+            return
+        if asked.id != self._answered:
+            self.save()  # so that the weights which were judged can be had
+            marks = exam.sit(self.policy, self.task, asked, self.progress.step, self._at_once, on_progress)
+            files.write_atomically(self._folder / files.MARKS, marks.model_dump_json().encode(), durable=False)
+            self._answered = asked.id
 
     def save(self) -> None:
         if self.progress.step not in (0, self.saved_step):
@@ -151,21 +171,26 @@ def run(folder: Path, spec: NodeSpec, reporter: Reporter, should_stop: Callable[
         node = Node(folder, spec, pool, should_stop)
         log.info("%s is %s, training %s on %s", spec.name, pool.peer_id, spec.run.weights.name, spec.run.task)
         log.info("%s step %d", "resuming from" if node.saved_step else "starting at", node.progress.step)
-        reporter.report(loaded_at=time.time(), progress=node.progress, checkpoint_step=node.saved_step)
+        reporter.report(
+            loaded_at=time.time(), progress=node.progress, checkpoint_step=node.saved_step, takes_exams=True
+        )
         with contextlib.suppress(Interrupted):
             _train(node, reporter)
         node.save()
         reporter.report(progress=node.progress, checkpoint_step=node.saved_step, finished=node.is_finished)
         log.info("stopped at step %d", node.progress.step)
         while not should_stop():  # its peers may still want the groups that it holds
+            with contextlib.suppress(Interrupted):
+                node.answer_the_judge(lambda _: None)
             time.sleep(0.2)
 
 
 def _train(node: Node, reporter: Reporter) -> None:
     save_due = 0.0
     while not node.is_finished:
-        began = time.monotonic()
         try:
+            node.answer_the_judge(lambda _: reporter.note(examined_at=time.time(), checkpoint_step=node.saved_step))
+            began = time.monotonic()
             node.iterate()
         except torch.OutOfMemoryError:
             if (smaller := node.size.smaller()) is None:

@@ -5,6 +5,7 @@ import torch
 
 from fleet_node import loop
 from fleet_node.contract import checkpoint
+from fleet_node.contract.jobs import Exam, Marks
 from fleet_node.reporter import Reporter
 from fleet_node.swarm.messages import SharedGroup, SharedRollout
 from fleet_node.swarm.pool import Pool
@@ -134,3 +135,18 @@ def test_a_device_that_multiplies_wrongly_is_refused(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "__matmul__", lambda a, b: next(products, torch.matmul(a, b)))
     with pytest.raises(OSError, match="multiplies matrices wrongly"):
         require_working_device("cpu", torch.bfloat16)
+
+
+def test_the_judges_exam_changes_nothing_and_its_base_is_the_untrained_model(start, tmp_path):
+    def marks(node, id):
+        exam = Exam(id=id, problems=200, max_prompt_length=128, max_completion_length=4, with_base=True)
+        (tmp_path / "exam.json").write_text(exam.model_dump_json())
+        node.answer_the_judge(lambda _: None)
+        return Marks.model_validate_json((tmp_path / "marks.json").read_text())
+
+    before = marks(node := start(), "first")
+    for name, parameter in node.learner.parameters.items():
+        parameter.data += 0.3 * torch.randn_like(parameter) * ("lora_B" in name)
+    random_state, after = torch.get_rng_state(), marks(node, "second")
+    assert before.trained == before.base == after.base != after.trained == marks(node, "third").trained
+    assert torch.equal(random_state, torch.get_rng_state())

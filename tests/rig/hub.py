@@ -1,5 +1,6 @@
-"""A Hugging Face Hub with one gated model: anyone may list it, and only one token may download it."""
+"""A Hugging Face Hub with one gated model: anyone may list it, and only one token may download it, or push."""
 
+import base64
 import hashlib
 import json
 import threading
@@ -15,6 +16,8 @@ class Hub(ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.files = {path.name: path.read_bytes() for path in folder.iterdir()} | {"training_args.bin": b"a pickle"}
+        self.private, self.pushed, self.commits, self.is_down = {}, {}, [], False
+        """By repository, the first two."""
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -30,6 +33,10 @@ def _etag(data):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, urlsplit(self.path).path
+        if (name := "/".join(path.split("/")[3:5])) in hub.private:
+            tree = [{"type": "file", "path": n, "size": len(d), "oid": _etag(d)} for n, d in hub.pushed[name].items()]
+            info = {"id": name, "sha": COMMIT, "private": hub.private[name]}
+            return self._reply(200, json.dumps(tree if "/tree/" in path else info).encode())
         if path.startswith(f"/api/models/{hub.name}/tree/"):
             tree = [{"type": "file", "path": name, "size": len(d), "oid": _etag(d)} for name, d in hub.files.items()]
             return self._reply(200, json.dumps(tree).encode())
@@ -44,6 +51,35 @@ class _Handler(BaseHTTPRequestHandler):
         return self._reply(200, data, {"ETag": f'"{_etag(data)}"', "X-Repo-Commit": COMMIT})
 
     do_HEAD = do_GET
+
+    def do_POST(self):
+        hub, path = self.server, urlsplit(self.path).path
+        lines = [json.loads(line) for line in self.rfile.read(int(self.headers["Content-Length"])).splitlines()]
+        body, name, reply = lines[0], "/".join(path.split("/")[3:5]), {}
+        if hub.is_down:
+            return self._reply(400, b'{"error": "down for repairs"}')
+        if self.headers.get("Authorization") != f"Bearer {hub.token}":
+            return self._reply(401, b"")
+        if path == "/api/repos/create":
+            name = f"{body.get('organization') or 'someone'}/{body['name']}"
+            hub.private.setdefault(name, bool(body.get("private") or body.get("visibility") == "private"))
+            hub.pushed.setdefault(name, {})
+            reply = {"url": f"{hub.url}/{name}"}
+        elif path.endswith("/settings"):
+            hub.private[name] = bool(body.get("private") or body.get("visibility") == "private")
+        elif "/preupload/" in path:
+            reply = {
+                "files": [{"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in body["files"]]
+            }
+        elif "/commit/" in path:
+            added = {n["value"]["path"]: base64.b64decode(n["value"]["content"]) for n in lines if n["key"] == "file"}
+            deleted = {line["value"]["path"] for line in lines if line["key"] == "deletedFile"}
+            hub.pushed[name] = {file: data for file, data in (hub.pushed[name] | added).items() if file not in deleted}
+            hub.commits.append(sorted(added))
+            reply = {"commitUrl": f"{hub.url}/{name}/commit/{COMMIT}", "commitOid": COMMIT}
+        return self._reply(200, json.dumps(reply).encode())
+
+    do_PUT = do_POST
 
     def _reply(self, status, data, headers=None):
         self.send_response(status)

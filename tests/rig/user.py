@@ -21,7 +21,7 @@ class User:
             path.mkdir(parents=True, exist_ok=True)
         (self.state / "host/envs").symlink_to(CACHE / "envs")
         unwanted = re.compile(
-            r"OCTA_|QUICKPOD_|VAST_|RUNPOD_|FLEET_|XDG_|SSH_|HF_TOKEN|PYTHONDONTWRITEBYTECODE|FORCE_COLOR"
+            r"OCTA_|QUICKPOD_|VAST_|RUNPOD_|FLEET_|XDG_|SSH_|HF_TOKEN|WANDB_|PYTHONDONTWRITEBYTECODE|FORCE_COLOR"
         )
         self.environment = {name: value for name, value in os.environ.items() if not unwanted.match(name)} | {
             "HOME": str(self.home),

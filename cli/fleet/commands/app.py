@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fleet.commands import down, elsewhere, hosts, identity, image, look, money, up, watch
+from fleet.commands import down, elsewhere, hosts, identity, image, look, money, results, up, watch
 from fleet.commands.options import option
 from fleet.errors import FleetError
 
@@ -32,6 +32,12 @@ app.command()(hosts.tunnel)
 app.command()(watch.watch)
 app.command()(watch.dashboard)
 app.command()(watch.report)
+app.command()(results.runs)
+app.command()(results.pull)
+app.command("eval")(results.evaluate)
+app.command()(results.export)
+app.command()(results.push)
+app.command()(results.chat)
 app.command()(money.login)
 app.command()(money.offers)
 app.command()(money.cost)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fleet.ops.proposal import Proposal
 
 Text = str | None
-WHERE, HOW_MUCH, LIMITS, WHAT, HOW = "Where", "How much", "Limits", "What", "How"
+WHERE, HOW_MUCH, LIMITS, WHAT, HOW, RESULTS = "Where", "How much", "Limits", "What", "How", "Results"
 
 
 def up(
@@ -46,6 +46,11 @@ def up(
     runtime: Annotated[Text, option("How nodes run on your own hosts.", "auto|docker|process", HOW)] = None,
     image: Annotated[Text, option("An image from `fleet image build`.", "REF", HOW)] = None,
     base_image: Annotated[Text, option("What images and rentals start from: ubuntu:24.04.", "REF", HOW)] = None,
+    push: Annotated[
+        Text, option("Keep the best adapter and its GGUFs in this Hub repository.", "REPO", RESULTS)
+    ] = None,
+    quant: Annotated[Text, option("The GGUFs that --push makes: Q4_K_M.", "LIST", RESULTS)] = None,
+    wandb: Annotated[Text, option("Log to this W&B project; 'on' takes WANDB_PROJECT.", "PROJECT", RESULTS)] = None,
     notify: Annotated[
         list[str] | None, option("Send incidents to this Apprise URL. Repeatable; or FLEET_NOTIFY.", "URL", HOW)
     ] = None,

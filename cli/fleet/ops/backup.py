@@ -1,19 +1,21 @@
-"""Copies a node's newest checkpoint home."""
+"""Copies a node's newest checkpoint home, and its best adapter."""
 
 import contextlib
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from filelock import FileLock
 
 from fleet.errors import FleetError, HostError
-from fleet.hosts.download import newest_checkpoint
+from fleet.hosts.download import RemoteCheckpoint, newest_checkpoint
 from fleet.model import Node
 from fleet.ops.machine import Machine
 from fleet.plan import backups
-from fleet_node.contract import checkpoint
-from fleet_node.contract.checkpoint import OPTIMISER, Manifest
+from fleet_node.contract import checkpoint, files
+from fleet_node.contract.checkpoint import ADAPTER_FILES, OPTIMISER, PAYLOAD, Manifest
 
+Pace = Callable[[int], None]
 # Doubled for architectures that the shape understates.
 _BYTES_A_PARAMETER = 2 * (backups.ADAPTER_BYTES_A_PARAMETER + backups.OPTIMISER_BYTES_A_PARAMETER)
 _HEADER_BYTES = 16 * 2**20
@@ -24,37 +26,59 @@ def _age(manifest: Manifest) -> tuple[int, int]:
     return manifest.progress.step, manifest.optimiser_step or manifest.progress.step
 
 
-def save_checkpoint(
-    machine: Machine, node: Node, with_optimiser: bool = True, pace: Callable[[int], None] = lambda _: None
-) -> None:
+def save_checkpoint(machine: Machine, node: Node, with_optimiser: bool = True, pace: Pace = lambda _: None) -> None:
     """Without the optimiser, the copy takes the state that is already at home. So every copy can be resumed from."""
     assert node.placement
-    store, run = machine.store, node.placement.spec.run
-    root = store.paths.checkpoints(run.id)
+    root = machine.store.paths.checkpoints(node.placement.spec.run.id)
     try:
-        with FileLock(root / "lock"), newest_checkpoint(machine.link, machine.folder(node)) as remote:
-            if remote is None:
-                return
-            saved, manifest = None, remote.manifest
-            with contextlib.suppress(checkpoint.DamagedCheckpoint):
-                saved = checkpoint.newest_whole(root)
-            if old := saved and checkpoint.read_manifest(saved):
-                if not with_optimiser:
-                    files = manifest.files | {OPTIMISER: old.files[OPTIMISER]}
-                    manifest = manifest.but(files=files, optimiser_step=_age(old)[1])
-                if _age(manifest) <= _age(old):
-                    return
-            if remote.size > backups.lora_parameters(node) * _BYTES_A_PARAMETER + _HEADER_BYTES:
-                raise HostError(f"the checkpoint of {node.name} is larger than its run could make")
-            with checkpoint.draft(root) as folder:
-                if saved and not with_optimiser:
-                    remote.copy_to(folder, checkpoint.ADAPTER_FILES, pace)
-                    shutil.copyfile(saved / OPTIMISER, folder / OPTIMISER)
-                else:
-                    remote.copy_to(folder, checkpoint.PAYLOAD, pace)
-                now = store.nodes.get(node.name) or node
-                if (manifest.run, manifest.generation) != (run, now.generation):
-                    raise HostError(f"the checkpoint of {node.name} is from another run or an older placement")
-                checkpoint.commit(folder, manifest)
+        with FileLock(root / "lock"):
+            _save_newest(machine, node, root, with_optimiser, pace)
+            _save_best(machine, node, root / files.BEST, pace)
     except OSError as error:
         raise FleetError(f"cannot save the checkpoint of {node.name} in {root}: {error.strerror}") from error
+
+
+def _at_home(root: Path, names: Sequence[str]) -> tuple[Path, Manifest] | tuple[None, None]:
+    with contextlib.suppress(checkpoint.DamagedCheckpoint):
+        if saved := checkpoint.newest_whole(root, names):
+            return saved, checkpoint.read_manifest(saved)
+    return None, None
+
+
+def _save_newest(machine: Machine, node: Node, root: Path, with_optimiser: bool, pace: Pace) -> None:
+    with newest_checkpoint(machine.link, f"{machine.folder(node)}/{files.CHECKPOINTS}", PAYLOAD) as remote:
+        if remote is None:
+            return
+        (saved, old), manifest = _at_home(root, PAYLOAD), remote.manifest
+        if old and not with_optimiser:
+            manifest = manifest.but(
+                files=manifest.files | {OPTIMISER: old.files[OPTIMISER]}, optimiser_step=_age(old)[1]
+            )
+        if old and _age(manifest) <= _age(old):
+            return
+        with _arriving(machine, node, remote, root, manifest) as folder:
+            remote.copy_to(folder, ADAPTER_FILES if saved and not with_optimiser else PAYLOAD, pace)
+            if saved and not with_optimiser:
+                shutil.copyfile(saved / OPTIMISER, folder / OPTIMISER)
+
+
+def _save_best(machine: Machine, node: Node, root: Path, pace: Pace) -> None:
+    """A host knows only the best since the node came to it."""
+    with newest_checkpoint(machine.link, f"{machine.folder(node)}/{files.BEST}", ADAPTER_FILES) as remote:
+        _, old = _at_home(root, ADAPTER_FILES) if remote else (None, None)
+        if remote and not (old and (remote.manifest.progress.accuracy or 0) <= (old.progress.accuracy or 0)):
+            with _arriving(machine, node, remote, root, remote.manifest) as folder:
+                remote.copy_to(folder, ADAPTER_FILES, pace)
+
+
+@contextlib.contextmanager
+def _arriving(machine: Machine, node: Node, remote: RemoteCheckpoint, root: Path, manifest: Manifest) -> Iterator[Path]:
+    assert node.placement
+    if remote.size > backups.lora_parameters(node) * _BYTES_A_PARAMETER + _HEADER_BYTES:
+        raise HostError(f"the checkpoint of {node.name} is larger than its run could make")
+    with checkpoint.draft(root) as folder:
+        yield folder
+        now = machine.store.nodes.get(node.name) or node
+        if (manifest.run, manifest.generation) != (node.placement.spec.run, now.generation):
+            raise HostError(f"the checkpoint of {node.name} is from another run or an older placement")
+        checkpoint.commit(folder, manifest)

@@ -1,10 +1,16 @@
 """Writes results among the user's own files."""
 
-from collections.abc import Mapping
+import contextlib
+import shutil
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from fleet.errors import BadInput
-from fleet_node.contract.files import write_atomically
+from filelock import FileLock
+
+from fleet.errors import BadInput, FleetError
+from fleet_node.contract.files import flush_to_disk, write_atomically
+
+_RECORD = ".fleet-export"
 
 
 def write_all(files: Mapping[Path, bytes], is_private: bool = False, may_replace: bool = False) -> list[Path]:
@@ -19,3 +25,31 @@ def write_all(files: Mapping[Path, bytes], is_private: bool = False, may_replace
         except OSError as error:
             raise BadInput(f"cannot write {path}: {error.strerror}") from error
     return list(files)
+
+
+@contextlib.contextmanager
+def export_folder(out: Path, written: list[Path]) -> Iterator[Path]:
+    """A draft to fill. Only once that is done do its files take their places, each at once, and go into `written`.
+
+    An earlier export there is replaced, and any other file is kept.
+    """
+    draft, record = out / ".fleet-draft", out / _RECORD
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with FileLock(out / f"{_RECORD}.lock"):
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            try:
+                yield draft
+                earlier = set(record.read_text().splitlines() if record.exists() else ())
+                names = sorted(path.name for path in draft.iterdir())
+                for name in (name for name in names if name not in earlier and (out / name).exists()):
+                    raise BadInput(f"{out / name} exists and is not from an export; move it, or choose another --out")
+                for name in names:
+                    flush_to_disk(draft / name)
+                write_atomically(record, "\n".join(sorted({*earlier, *names})).encode())
+                written += [(draft / name).replace(out / name) for name in names]
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+    except OSError as error:
+        raise FleetError(f"cannot write in {out}: {error.strerror or error}") from error

@@ -1,11 +1,14 @@
-"""Keeps each run's curve current."""
+"""Keeps each run's curve and energy current."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from fleet.model import Node, Observation
 from fleet.plan import curves
-from fleet.readings import Curve
+from fleet.readings import Curve, Vitals
 from fleet.store.fleets import Store
+
+_LONGEST_GAP_SECONDS = 60
 
 
 def record(store: Store, nodes: Sequence[Node], seen: Observation) -> None:
@@ -15,5 +18,20 @@ def record(store: Store, nodes: Sequence[Node], seen: Observation) -> None:
                 run, slot = node.placement.spec.run.id, node.placement.slot
                 old = store.curves.get(run)
                 points = curves.extended(old.points if old else (), status.progress)
-                if (new := Curve(name=run, host=seen.name, gpu=slot.gpu_model, points=points)) != old:
+                if (
+                    new := Curve(name=run, host=seen.name, gpu=slot.gpu_model, points=points, joules=old and old.joules)
+                ) != old:
                     store.curves.put(new)
+
+
+def meter(store: Store, nodes: Sequence[Node], before: Vitals | None, now: Vitals) -> None:
+    """Nodes that share a card share its energy equally. A gap in the readings is left out."""
+    if before is None or not 0 < (seconds := now.at - before.at) <= _LONGEST_GAP_SECONDS:
+        return
+    on_cards = [
+        (p.spec.run.id, p.slot.card.uuid) for n in nodes if (p := n.placement) and p.slot.on_gpu and p.slot.card
+    ]
+    watts, sharing = {gpu.uuid: gpu.watts for gpu in now.gpus}, Counter(card for _, card in on_cards)
+    for run, card in on_cards:
+        if (drawn := watts.get(card)) is not None and (curve := store.curves.get(run)):
+            store.curves.put(curve.but(joules=(curve.joules or 0) + drawn * seconds / sharing[card]))

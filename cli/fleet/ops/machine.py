@@ -13,6 +13,7 @@ from fleet.hosts.local import LocalLink
 from fleet.hosts.runtime import Runtime
 from fleet.hosts.supervisor import SupervisorRuntime
 from fleet.model import Facts, Host, Node, Observation, RuntimeName
+from fleet.ops import history
 from fleet.store.fleets import Store
 
 if TYPE_CHECKING:
@@ -92,7 +93,8 @@ class Machine:
 
     def measure(self) -> None:
         store, name = self.store, self.host.name
-        vitals = probe.read_vitals(self.link, name, store.vitals.get(name))
+        vitals = probe.read_vitals(self.link, name, before := store.vitals.get(name))
         with store.transaction():
             if store.hosts.get(name):
                 store.vitals.put(vitals)
+                history.meter(store, self.nodes(), before, vitals)

@@ -6,22 +6,16 @@ import json
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from fleet.errors import BadInput, FleetError
 from fleet.model import Base
+from fleet_node.contract.files import MODEL_FILES, of_model
 from fleet_node.contract.footprint import Shape
 from fleet_node.contract.spec import Weights
 
-# Only these are uploaded: a folder may also hold notes, tokens and pickles.
-_FILES = [
-    *("config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json"),
-    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt"),
-    *("merges.txt", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json"),
-]
 _MAX_CONFIG_BYTES = 2**20
 
 
@@ -40,11 +34,29 @@ def files_to_upload(weights: Weights) -> dict[str, Path]:
         with _asking_the_hub(weights.name):
             import huggingface_hub
 
-            folder = huggingface_hub.snapshot_download(weights.name, revision=weights.revision, allow_patterns=_FILES)
+            folder = huggingface_hub.snapshot_download(
+                weights.name, revision=weights.revision, allow_patterns=MODEL_FILES
+            )
     if not Path(folder).is_dir():
         raise BadInput(f"--model {weights.name}: there is no such folder")
-    paths = sorted(Path(folder).iterdir())
-    return {path.name: path for path in paths if any(fnmatchcase(path.name, pattern) for pattern in _FILES)}
+    return {path.name: path for path in of_model(Path(folder))}
+
+
+def cache_that_lacks(weights: Weights) -> Path | None:
+    """The Hub's cache on this machine, unless the model is in it."""
+    import huggingface_hub
+
+    names = ("model.safetensors", "model.safetensors.index.json")
+    found = [huggingface_hub.try_to_load_from_cache(weights.name, name, revision=weights.revision) for name in names]
+    return None if any(isinstance(one, str) for one in found) else Path(huggingface_hub.constants.HF_HUB_CACHE)
+
+
+def unchanged_folder(weights: Weights, now: Base | None) -> Path:
+    """An adapter is right only for the very weights that it was trained on. They may have moved since."""
+    name = now.weights.name if now and now.weights.revision == weights.revision else weights.name
+    if not Path(name).is_dir() or _from_folder(name).weights.revision != weights.revision:
+        raise FleetError(f"the base model in {name} has changed or gone since this run began; put it back")
+    return Path(name)
 
 
 def _from_folder(name: str) -> Base:

@@ -9,7 +9,9 @@ from fleet.ops import login, models, notify, watcher
 from fleet.ops.converge import Converge, locked
 from fleet.ops.parallel import Report
 from fleet.ops.proposal import Proposal, Proposer, retire_runs
+from fleet.ops.results import logbook, push
 from fleet.plan import money
+from fleet.settings import Settings
 from fleet.store.fleets import Store
 
 
@@ -27,6 +29,7 @@ def up(store: Store, options: config.Options, confirm: Callable[[Proposal], None
         # Runs that resume have their model fixed already.
         bases = [proposal.fleet.base or models.resolve(one.model) for _, one in proposal.nodes if not one.resumes]
         confirm(proposal)  # without the lock: an unanswered question must not hold up a limit
+        _check_outlets(store, proposal.fleet.settings, report)
         for weights in {base.weights for base in bases if base.weights.uploaded}:
             models.files_to_upload(weights)  # a gated model is downloaded before the bill starts
         with locked(store, report):
@@ -36,6 +39,17 @@ def up(store: Store, options: config.Options, confirm: Callable[[Proposal], None
                 converge = Converge(store, report)
                 converge.run(proposal.rent)
                 return proposal.problems | converge.problems | _what_is_missing(store, proposal, converge)
+
+
+def _check_outlets(store: Store, settings: Settings, report: Report) -> None:
+    """Before anything is rented. Only what is new is asked of the Hub, so that its outage holds up no other change."""
+    if settings.wandb:
+        logbook.require_login()
+    if settings.push and not ((stored := store.find()) and stored.active and stored.settings.push == settings.push):
+        name, _, is_private = push.open_repository(settings.push)
+        report(
+            store.name, f"the best adapter will be pushed to {name}, which is {'private' if is_private else 'PUBLIC'}"
+        )
 
 
 def _check_accounts(store: Store, proposal: Proposal) -> None:

@@ -37,11 +37,14 @@ def lock(store: Store) -> FileLock:
     return FileLock(store.paths.runtime_file("watcher.lock"))
 
 
-def is_wanted(store: Store, token: str) -> bool:
+def has_token(store: Store, token: str) -> bool:
     with contextlib.suppress(FileNotFoundError):
-        if store.paths.runtime_file("watcher.token").read_text() == token:
-            return store.fleet().active or bool(store.hosts.all())
+        return store.paths.runtime_file("watcher.token").read_text() == token
     return False
+
+
+def is_wanted(store: Store, token: str) -> bool:
+    return has_token(store, token) and (store.fleet().active or bool(store.hosts.all()))
 
 
 def announce(store: Store, running: Running) -> None:

@@ -1,4 +1,4 @@
-"""What rentals have cost, by the day and over time."""
+"""What rentals have cost, by the day, over time and by run."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -34,6 +34,20 @@ def over_time(rentals: Iterable[Rental], now: float) -> list[tuple[float, float]
         totals.append((moment, usd))
         rate += changes[moment]
     return totals
+
+
+def by_run(rentals: Iterable[Rental], now: float) -> dict[str | None, float]:
+    """A rental's cost is shared equally by its nodes, and a node's share by its runs according to their tokens."""
+    runs: dict[str | None, float] = defaultdict(float)
+    for rental in rentals:
+        nodes = defaultdict(list)
+        for placement, work in rental.work.items():
+            nodes[placement.rpartition(".")[0]].append(work)
+        for works in nodes.values():
+            for work in works:
+                share = (work.tokens + 1) / sum(one.tokens + 1 for one in works) / len(nodes)
+                runs[work.run] += share * rental.usd_spent(now)
+    return dict(runs)
 
 
 def _midnight(day: date) -> float:

@@ -9,7 +9,7 @@ from pathlib import Path
 from fleet.errors import BadInput, FleetError
 from fleet.market import BadMachine, Rental, Work
 from fleet.model import Fleet, Host, Node, Observation
-from fleet.readings import Curve, Incident, Vitals
+from fleet.readings import Curve, Incident, Pushed, Vitals
 from fleet.store import elsewhere
 from fleet.store.ledger import Ledger, Table
 from fleet.store.paths import FleetPaths, state_folder
@@ -45,6 +45,7 @@ class Store:
         self.observations = Table(ledger, name, "observation", Observation)
         self.vitals = Table(ledger, name, "vitals", Vitals)
         self.curves = Table(ledger, name, "curve", Curve)
+        self.pushes = Table(ledger, name, "pushed", Pushed)
         self.incidents = Table(ledger, name, "incident", Incident)
         self.ended_rentals = Table(ledger, name, "ended-rental", Rental, key="intent")
         self.bad_machines = Table(ledger, "", "bad-machine", BadMachine)  # all fleets share these
@@ -99,7 +100,11 @@ class Store:
 
     def _work_in(self, seen: Observation) -> dict[str, Work]:
         return {
-            node.placement_name: Work(step=done.step, tokens=max(0, done.tokens - node.placement.tokens_before))
+            node.placement_name: Work(
+                step=done.step,
+                tokens=max(0, done.tokens - node.placement.tokens_before),
+                run=node.placement.spec.run.id,
+            )
             for node in self.nodes_on(seen.name)
             if node.placement and (status := seen.of(node)) and (done := status.progress).step
         }

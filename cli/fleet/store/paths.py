@@ -58,5 +58,8 @@ class FleetPaths:
     def last_log(self, node: str) -> Path:
         return _private(self._data / "fleets" / self.name / "logs") / f"{node}.log"
 
+    def scratch(self, purpose: str) -> Path:
+        return _private(self._data / "fleets" / self.name / purpose)
+
     def checkpoints(self, run_id: str) -> Path:
         return self._data / "fleets" / self.name / "runs" / run_id

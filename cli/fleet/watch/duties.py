@@ -23,13 +23,14 @@ from fleet.watch.bridge import Bridge
 from fleet.watch.copier import Bandwidth
 from fleet.watch.herald import Herald
 from fleet.watch.metrics import Health
+from fleet.watch.outlets import Outlets
 from fleet.watch.poller import Poller
 
 log = logging.getLogger(__name__)
 CONVERGE_SECONDS = 30.0
 BALANCE_SECONDS = 60.0
 _LOOK_SECONDS = 2.0
-_LAST_WORDS_SECONDS = 20
+_PUBLISH_SECONDS = 5.0
 
 
 class Duties:
@@ -37,7 +38,7 @@ class Duties:
         self._store, self.health = store, Health()
         self._limits, self._healer, self._alarms = Limits(store), healing.Healer(store), Alarms(store)
         self._bridge, self._awake, self._bandwidth = Bridge(), Awake(), Bandwidth()
-        self._herald = Herald(store, self.health)
+        self._herald, self._outlets = Herald(store, self.health), Outlets(store)
         self._pollers: dict[str, Poller] = {}
         self._running: dict[str, tuple[Future[None], float]] = {}
         self._moves: set[Hashable] = set()
@@ -52,10 +53,23 @@ class Duties:
                 self._failed(step, error)
         self.health.ticked_at = time.time()
 
-    def say_last_words(self) -> None:
-        if last := self._running.get(self._herald.tell.__name__):
-            wait([last[0]], _LAST_WORDS_SECONDS)
-        wait([in_background(lambda: self._herald.tell(is_last_chance=True))], _LAST_WORDS_SECONDS)
+    def wind_up(self) -> None:
+        """Once the fleet is down. It may take long, and may be cut short."""
+        self._awake.hold(False)
+        tell, outlets = self._herald.tell, self._outlets
+        last_times: list[tuple[Callable[[], None], Callable[[], None]]] = [
+            (tell, lambda: tell(is_last_chance=True)),
+            (outlets.log_nodes, outlets.close_logbook),
+            (outlets.push, lambda: outlets.push(is_last=True)),
+            (tell, lambda: tell(is_last_chance=True)),
+        ]
+        for duty, last_time in last_times:
+            if running := self._running.get(duty.__name__):
+                wait([running[0]])
+            try:
+                last_time()
+            except Exception as error:
+                self._failed(duty, error)
 
     def _enforce_limits(self) -> None:
         self._limits.enforce(time.time(), time.monotonic())
@@ -85,6 +99,8 @@ class Duties:
         self._every(_LOOK_SECONDS, self._heal)
         self._every(_LOOK_SECONDS, self._alarms.check)
         self._every(0, self._herald.tell)
+        self._every(_PUBLISH_SECONDS, self._outlets.push)
+        self._every(_PUBLISH_SECONDS, self._outlets.log_nodes)
 
     def _every(self, seconds: float, duty: Callable[[], None]) -> bool:
         """Begin the duty beside the others, if it is due and has ended since it last began."""

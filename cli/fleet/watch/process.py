@@ -9,7 +9,7 @@ import time
 from typing import NoReturn
 
 from fleet.errors import BadInput
-from fleet.ops import dashboard, watcher
+from fleet.ops import dashboard, parallel, watcher
 from fleet.outside import printable
 from fleet.store import ledger
 from fleet.store.fleets import Store
@@ -19,6 +19,7 @@ from fleet.watch.duties import Duties
 log = logging.getLogger("fleet.watch")
 _WAKE_SECONDS = 0.25
 _HANDOVER_SECONDS = 50
+_WIND_UP_SECONDS = 3600
 
 
 class _Printable(logging.Formatter):
@@ -56,7 +57,9 @@ def _watch(store: Store, token: str, duties: Duties) -> NoReturn:
     else:
         with contextlib.suppress(OSError):
             dashboard.withdraw(store)
-        duties.say_last_words()
+        winding_up, deadline = parallel.in_background(duties.wind_up), time.monotonic() + _WIND_UP_SECONDS
+        while not winding_up.done() and watcher.has_token(store, token) and time.monotonic() < deadline:
+            time.sleep(_WAKE_SECONDS)
         log.info("the fleet is down")
     os._exit(0)  # the lock must not be let go while other threads still hold the metrics port or a link
 

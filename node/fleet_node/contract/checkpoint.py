@@ -65,12 +65,12 @@ def newest_first(root: Path) -> list[Path]:
     return sorted(root.glob(f"{PREFIX}*"), reverse=True)
 
 
-def newest_whole(root: Path) -> Path | None:
+def newest_whole(root: Path, names: Sequence[str] = PAYLOAD) -> Path | None:
     """The newest checkpoint that matches its manifest. Raises if there are some and none does."""
     folders = newest_first(root)
     for folder in folders:
         try:
-            if read_manifest(folder).files == digests(folder):
+            if read_manifest(folder).files == digests(folder, names):
                 return folder
         except (OSError, ValueError):
             continue
@@ -97,11 +97,12 @@ def commit(folder: Path, manifest: Manifest) -> None:
         flush_to_disk(path)
     root = folder.parent
     target = root / manifest.folder_name
-    # A run resumes from its newest whole checkpoint, so any at or past this step is damaged, or less complete.
-    for damaged in newest_first(root):
-        if damaged >= target:
-            shutil.rmtree(damaged)
+    if target.exists():  # it is damaged, or less complete
+        shutil.rmtree(root / "displaced", ignore_errors=True)
+        target.rename(root / "displaced")
     folder.rename(target)
     flush_to_disk(root)
-    for old in newest_first(root)[KEPT:]:
-        shutil.rmtree(old)
+    # Any past this step is damaged, or is a best from before the run went back to an earlier checkpoint.
+    kept = [one for one in newest_first(root) if one <= target][:KEPT]
+    for old in {*newest_first(root), root / "displaced"} - set(kept):
+        shutil.rmtree(old, ignore_errors=True)

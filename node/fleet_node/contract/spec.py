@@ -18,6 +18,15 @@ class Weights(Value):
     uploaded: bool = False
     """The controller sends the files, because a host could not fetch them without the user's disk or token."""
 
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    @property
+    def public_name(self) -> str:
+        """A folder's path says too much of the user."""
+        return self.short_name if self.name.startswith("/") else self.name
+
 
 class Lora(Value):
     r: Positive = 16

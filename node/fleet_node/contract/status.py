@@ -52,6 +52,9 @@ class NodeStatus(Value):
     last_step_at: float | None = None
     last_update_at: float | None = None
     step_seconds: float | None = None
+    takes_exams: bool = False
+    examined_at: float | None = None
+    """When it last got further with the judge's exam, during which it takes no step."""
     checkpoint_step: Count | None = None
     swarm_port: Port | None = None
     peers: Count = 0
@@ -68,7 +71,9 @@ class NodeStatus(Value):
             return "finished"
         if self.loaded_at is None:
             return "starting" if now - self.started_at <= START_SECONDS else "stalled"
-        if now - (self.last_step_at or self.loaded_at) > max(STALLED_AFTER_SECONDS, 10 * (self.step_seconds or 0)):
+        if now - max(self.last_step_at or self.loaded_at, self.examined_at or 0) > max(
+            STALLED_AFTER_SECONDS, 10 * (self.step_seconds or 0)
+        ):
             return "stalled"
         if self.last_step_at is None:
             return "starting"

@@ -32,6 +32,8 @@ def passes_for(model: Any, should_stop: Callable[[], bool]) -> Passes:
 
 def draw(logits: Tensor, temperature: float) -> Tensor:
     """A token for each row. It takes one random number a row, where torch.multinomial takes one for each word."""
+    if not temperature:
+        return logits.argmax(-1)
     mass = (logits.float() / temperature).softmax(-1).cumsum(-1)
     total = mass[:, -1:]
     if not total.isfinite().all():
@@ -103,8 +105,8 @@ class PlainPasses:
             attention_mask=pad([torch.ones_like(row) for row in rows], 0, "left"),
             max_new_tokens=max_tokens,
             stopping_criteria=[lambda *_, **__: self._should_stop()],
-            do_sample=True,
-            temperature=temperature,
+            do_sample=bool(temperature),
+            temperature=temperature or 1.0,
             top_k=0,
         )
         completions: list[list[int]] = output[:, input_ids.shape[1] :].tolist()

@@ -1,7 +1,8 @@
 """A base model with a LoRA adapter, and the ways between text and tokens."""
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 import transformers
 from peft import LoraConfig, get_peft_model
+from peft.tuners.lora import LoraLayer
 from trl.data_utils import apply_chat_template
 from trl.trainer.utils import disable_dropout_in_model
 
@@ -101,14 +103,26 @@ class Policy:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
+    @contextlib.contextmanager
+    def untrained(self) -> Iterator[None]:
+        """The base model, for as long as this lasts."""
+        scales = {layer: layer.scaling for layer in self.model.modules() if isinstance(layer, LoraLayer)}
+        try:
+            for layer, scale in scales.items():
+                layer.scaling = dict.fromkeys(scale, 0.0)
+            yield
+        finally:
+            for layer, scale in scales.items():
+                layer.scaling = scale
+
     def check_stop(self) -> None:
         if self._should_stop():
             raise Interrupted
 
-    def prompt_tokens(self, question: str) -> Tokens:
+    def prompt_tokens(self, question: str, earlier: Sequence[dict[str, str]] = ()) -> Tokens:
         if not self.tokenizer.chat_template:
-            return tuple(self.tokenizer(question + "\n").input_ids)
-        conversation = {"prompt": [{"role": "user", "content": question}]}
+            return tuple(self.tokenizer("\n".join([*(one["content"] for one in earlier), question, ""])).input_ids)
+        conversation = {"prompt": [*earlier, {"role": "user", "content": question}]}
         # Qwen3 would otherwise spend the whole completion inside its thinking block.
         text = apply_chat_template(conversation, self.tokenizer, enable_thinking=False)["prompt"]
         return tuple(self.tokenizer(text, add_special_tokens=False).input_ids)
@@ -119,7 +133,7 @@ class Policy:
         return Rollout(tuple(tokens + self.end_tokens[:1] * finished), text, finished)
 
     def complete(self, prompts: Sequence[Tokens], max_tokens: int, temperature: float) -> list[Rollout]:
-        """One rollout for each prompt."""
+        """One rollout for each prompt. A temperature of 0 is greedy."""
         self.model.eval()
         with torch.no_grad(), self.autocast():
             rows = self._passes.sample(prompts, max_tokens, temperature)

@@ -1,12 +1,14 @@
 """The files that a command line names: those that go to the other machine, and those that come back."""
 
+import shutil
 import tarfile
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fleet import assets, config
 from fleet.errors import BadInput, HostError
-from fleet.hosts.link import Link, at
+from fleet.hosts.link import CHUNK_BYTES, Link, at
 from fleet.ops import files, models
 
 _READ = {
@@ -15,7 +17,7 @@ _READ = {
     "login": ("--ssh-key",),
     "doctor": ("--ssh-key",),
 }
-_WRITTEN = {"report": "--out", "identity export": "--out", "dashboard": "--export"}
+_WRITTEN = {"report": "--out", "identity export": "--out", "dashboard": "--export", "export": "--out"}
 _MAX_FILE_BYTES = 256 * 2**20
 
 
@@ -45,8 +47,8 @@ class Luggage:
                     self.beside[Path(word).name] = _read(Path(word))
                     self.words[index] = f"./{Path(word).name}"
         if (flag := _WRITTEN.get(self._command, "")) and ((name := self._value(flag)) or flag == "--out"):
-            target = Path(name or ".").expanduser()
-            is_folder = flag == "--export" or target.is_dir()
+            target = Path(name or ("fleet-export" if self._command == "export" else ".")).expanduser()
+            is_folder = self._command in ("dashboard", "export") or target.is_dir()
             self.home, self.beside["out/.keep"] = target if is_folder else target.parent, b""
             self._set(flag, self.outbox if is_folder else f"{self.outbox}/{target.name}")
 
@@ -77,18 +79,29 @@ class Luggage:
         return f"{self._root}/{folder}/{path.name}"
 
     def bring_back(self) -> None:
-        if self.home is None:
+        assert self.home
+        if self._command == "export":
+            with files.export_folder(self.home, []) as draft:
+                self._unpack(draft)
             return
-        found, left = {}, _MAX_FILE_BYTES
-        with self._link.open(f"cd {at(self._work)}/out; rm .keep; tar -cf - .") as command:
-            with tarfile.open(fileobj=command, mode="r|") as archive:
-                for entry in (entry for entry in archive if entry.isfile()):
-                    if (left := left - entry.size) < 0 or entry.name.startswith("/") or ".." in Path(entry.name).parts:
-                        raise HostError(f"it sent back a file that fleet does not take: {entry.name}")
-                    if file := archive.extractfile(entry):
-                        found[self.home / entry.name] = file.read()
-            command.finish()
+        with tempfile.TemporaryDirectory() as folder:
+            found = {self.home / path.relative_to(folder): _read(path) for path in self._unpack(Path(folder))}
         files.write_all(found, is_private=self._command == "identity export", may_replace=self._command == "report")
+
+    def _unpack(self, folder: Path) -> list[Path]:
+        paths = []
+        with self._link.open(f"cd {at(self._work)}/out; rm -f .keep .fleet-*; tar -cf - .") as command:
+            with tarfile.open(fileobj=command, mode="r|", bufsize=CHUNK_BYTES) as archive:
+                for entry in archive:
+                    if entry.name.startswith("/") or ".." in Path(entry.name).parts:
+                        raise HostError(f"it sent back a file that fleet does not take: {entry.name}")
+                    if entry.isfile() and (source := archive.extractfile(entry)):
+                        paths.append(path := folder / entry.name)
+                        path.parent.mkdir(parents=True, exist_ok=True)
+                        with path.open("wb") as file:
+                            shutil.copyfileobj(source, file)
+            command.finish()
+        return paths
 
 
 def _read(path: Path) -> bytes:

@@ -23,7 +23,10 @@ from fleet.settings import Address
 from fleet.store import elsewhere
 from fleet.store.fleets import Store, every_store
 
-_PASSED_ON = ("HF_TOKEN", "HF_ENDPOINT", "FLEET_NOTIFY", "NO_COLOR", "FORCE_COLOR")
+_PASSED_ON = (
+    *("HF_TOKEN", "HF_ENDPOINT", "FLEET_NOTIFY", "NO_COLOR", "FORCE_COLOR"),
+    *(f"WANDB_{name}" for name in ("API_KEY", "MODE", "ENTITY", "PROJECT", "BASE_URL")),
+)
 _MARKER = b"fleet-command-begins\n"
 
 

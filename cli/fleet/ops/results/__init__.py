@@ -1,0 +1,1 @@
+"""What becomes of a run: pulling, judging, exporting, publishing and talking to it."""

@@ -1,0 +1,31 @@
+"""Takes a job from each line of the input, and answers in lines of `Event`."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+from fleet_node.contract.jobs import Event
+from fleet_node.contract.value import Value
+
+Job = TypeVar("Job", bound=Value)
+Say = Callable[[str], None]
+
+
+class Refusal(Exception):
+    """Its message is for the user."""
+
+
+def serve(kind: type[Job], work: Callable[[Job, Say], str]) -> None:
+    """It ends with its input, or when it next speaks after its caller has gone."""
+    events = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)  # libraries print
+
+    def send(event: Event) -> None:
+        print(event.model_dump_json(), file=events, flush=True)
+
+    for line in sys.stdin.buffer:
+        try:
+            send(Event(result=work(kind.model_validate_json(line), lambda text: send(Event(text=text)))))
+        except Exception as error:
+            send(Event(error=str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"))

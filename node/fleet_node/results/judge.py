@@ -1,0 +1,22 @@
+"""Sits the judge's exam for a run that is not on a host."""
+
+from fleet_node import exam
+from fleet_node.contract.jobs import Sitting
+from fleet_node.results import jobs
+from fleet_node.results.loading import load
+from fleet_node.tasks import load_task
+
+_ROLLOUTS_A_GROUP = 8
+
+
+def sit(job: Sitting, say: jobs.Say) -> str:
+    policy, task, at_once = (
+        load(job.model, job.size),
+        load_task(job.model.run.task),
+        job.size.groups * _ROLLOUTS_A_GROUP,
+    )
+    return exam.sit(policy, task, job.exam, job.model.step, at_once, say).model_dump_json()
+
+
+if __name__ == "__main__":
+    jobs.serve(Sitting, sit)
