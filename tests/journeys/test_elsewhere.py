@@ -6,6 +6,7 @@ import signal
 import socket
 
 import psutil
+from safetensors.numpy import load_file
 
 from tests.builders import IDENTITIES
 from tests.rig.tools import until
@@ -64,6 +65,10 @@ def test_a_fleet_ends_at_its_limit_after_the_first_machine_has_gone(user, market
     assert key.read_bytes() == IDENTITIES[0].file_bytes and key.stat().st_mode & 0o777 == 0o600
     key.write_bytes(b"another")
     assert "exists" in user.run("identity", "export", f"--out={key}", code=2).stderr
+    for _ in range(2):
+        exported = user.json("export", "--out", "a model")["files"]
+    assert exported == ["a model/adapter_config.json", "a model/adapter_model.safetensors"]
+    assert any(tensor.any() for name, tensor in load_file(user.folder / exported[1]).items() if "lora_B" in name)
     assert user.run("report", "--out", user.folder / "r.html").stdout == f"{user.folder}/r.html\n"
     assert "reached its time limit" in (user.folder / "r.html").read_text()
     assert (

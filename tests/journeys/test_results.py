@@ -1,10 +1,10 @@
 import json
 import os
+import struct
 from pathlib import Path
 
 import pytest
 from wandb.proto.wandb_internal_pb2 import Record
-from wandb.sdk.internal.datastore import DataStore
 
 from fleet.ops import watcher
 from fleet.store.fleets import Store
@@ -14,12 +14,23 @@ from tests.rig.llama import llama_server
 from tests.rig.tools import until
 
 
+def records_in(log):
+    """It is in LevelDB's log format: blocks of 32 KiB, holding pieces with a checksum, a length and a kind."""
+    place, record = 7, b""
+    while place + 7 <= len(log):
+        length, kind = struct.unpack_from("<HB", log, place + 4)
+        record, place = record + log[place + 7 : place + 7 + length], place + 7 + length
+        place += left if (left := -place % 2**15) < 7 else 0
+        if kind in (1, 4):
+            yield Record.FromString(record)
+            record = b""
+
+
 def logged_offline(folder):
     """By the run's id: its project, its entity and each row of its history."""
     runs = {}
     for path in folder.glob("**/offline-run-*/*.wandb"):
-        (log := DataStore()).open_for_scan(str(path))
-        records = [Record.FromString(data) for data in iter(log.scan_data, None)]
+        records = list(records_in(path.read_bytes()))
         [run] = [record.run for record in records if record.HasField("run")]
         rows = [record.history.item for record in records if record.HasField("history")]
         runs[run.run_id] = (
@@ -52,7 +63,7 @@ def test_a_run_is_pulled_judged_published_logged_and_talked_to(user, market, rig
         assert {name: node["pid"] for name, node in user.nodes().items()} == {
             n: node["pid"] for n, node in nodes.items()
         }
-        until(lambda: hub.commits and list(user.state.glob("fleets/**/*.wandb")), "it has been published")
+        until(lambda: hub.commits and len(list(user.state.glob("fleets/**/*.wandb"))) == 2, "it is published", 120)
         assert not any(host.holds(f"{hub.token}\n{wandb['API_KEY']}") for host in market.hosts)
 
         user.run("down")

@@ -128,7 +128,7 @@ class Rig:
             tmpfs={"/root": "exec,size=64g,mode=700", "/home": "exec,size=64g,mode=755"},
             network_mode="host" if here else name,
             init=True,
-            cpu_shares=256,
+            cpu_shares=1024 if can_run_docker else 256,  # building an image is the longest test
             **(_FOR_AN_ENGINE if can_run_docker else {}),
         )
         if can_run_docker:

@@ -20,7 +20,8 @@ def has_run(folder, name="node-1", step=10, accuracy=0.5):
     store.nodes.put(Node(name=name, peer_id=name, runs=[RunRecord(run=run, shape=base.shape, four_bit=False)]))
     torch.manual_seed(step)
     config = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **lora.model_dump())
-    model = peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), config)
+    untrained = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, use_kernels=False)
+    model = peft.get_peft_model(untrained, config)
     for label, parameter in model.named_parameters():
         if "lora_B" in label:
             parameter.data.normal_(std=0.1)

@@ -7,7 +7,7 @@ import rattler
 from fleet_node.contract.jobs import Installation
 from fleet_node.results import jobs
 
-PACKAGE = "llama.cpp 9222 cpu*"
+PACKAGE = "llama.cpp ==9222 cpu*"
 
 
 async def _install(job: Installation) -> None:

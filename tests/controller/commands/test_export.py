@@ -5,6 +5,7 @@ import resource
 import shutil
 import subprocess
 import sys
+import types
 
 import pytest
 import torch
@@ -29,8 +30,8 @@ WITHOUT_FLEET = """
 import sys
 sys.modules["fleet"] = sys.modules["fleet_node"] = None
 import peft, torch, transformers
-adapted = peft.AutoPeftModelForCausalLM.from_pretrained("adapter", dtype=torch.float32)
-merged = transformers.AutoModelForCausalLM.from_pretrained("merged")
+adapted = peft.AutoPeftModelForCausalLM.from_pretrained("adapter", dtype=torch.float32, use_kernels=False)
+merged = transformers.AutoModelForCausalLM.from_pretrained("merged", use_kernels=False)
 tokens = transformers.AutoTokenizer.from_pretrained("merged")("What is 1 + 2?", return_tensors="pt").input_ids
 torch.save([tokens, adapted(tokens).logits, merged(tokens).logits], "logits.pt")
 """
@@ -155,7 +156,7 @@ def test_an_export_that_is_killed_or_cannot_be_written_leaves_the_last_one_whole
 def test_too_little_disk_or_memory_is_refused_beforehand(trained, tmp_path, monkeypatch, changes, lacking):
     saved = runs.take(store := Store("default"), None, False, print)
     huge = runs.Chosen(saved.of.node, saved.of.record.but(shape=saved.of.record.shape.but(**changes)))
-    monkeypatch.setattr(shutil, "disk_usage", lambda _, real=shutil.disk_usage("/"): real._replace(free=10**14))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=10**14))
     with pytest.raises(FleetError, match=f"needs .* {lacking}"):
         export.export(store, runs.Saved(huge, saved.folder, saved.manifest), "gguf", ["F16"], tmp_path / "out", print)
     assert not (tmp_path / "out").exists()
