@@ -1,4 +1,4 @@
-"""Takes a job from each line of the input, and answers in lines of `Event`."""
+"""Takes a job from each line of the input, and answers in lines of `Event` on the descriptor that it is given."""
 
 import os
 import sys
@@ -18,8 +18,8 @@ class Refusal(Exception):
 
 def serve(kind: type[Job], work: Callable[[Job, Say], str]) -> None:
     """It ends with its input, or when it next speaks after its caller has gone."""
-    events = os.fdopen(os.dup(1), "w", encoding="utf-8")
-    os.dup2(2, 1)  # libraries print
+    events = os.fdopen(int(sys.argv[1]), "w", encoding="utf-8")  # not the output, where libraries print
+    os.set_inheritable(events.fileno(), False)
 
     def send(event: Event) -> None:
         print(event.model_dump_json(), file=events, flush=True)

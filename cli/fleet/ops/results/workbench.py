@@ -1,6 +1,7 @@
 """Runs the node's code on this machine, in environments that uv builds on first use."""
 
 import contextlib
+import os
 import shlex
 import shutil
 import subprocess
@@ -119,17 +120,22 @@ class Workbench:
         if not (code := self._root / code_folder()).is_dir():
             self._link.put(code_folder(), assets.node_files())
         environment = environment_without_secrets() | {"PYTHONPATH": str(code), "HF_HUB_OFFLINE": "1", **variables}
-        command, pipe = [str(python), "-P", "-m", f"fleet_node.results.{module}"], subprocess.PIPE
+        ours, theirs = os.pipe()
+        command = [str(python), "-P", "-m", f"fleet_node.results.{module}", str(theirs)]
         with (
+            os.fdopen(ours, "rb") as events,
             tempfile.TemporaryFile() as log,
-            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment, bufsize=0) as process,
+            subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment, bufsize=0, pass_fds=[theirs]
+            ) as process,
         ):
+            os.close(theirs)
 
             def ask(job: Value, say: Say) -> str:
-                assert process.stdin and process.stdout
+                assert process.stdin
                 with contextlib.suppress(BrokenPipeError):
                     process.stdin.write(job.model_dump_json().encode() + b"\n")
-                for event in map(Event.model_validate_json, process.stdout):
+                for event in map(Event.model_validate_json, events):
                     if event.error:
                         raise FleetError(event.error)
                     if event.text is None:
