@@ -111,5 +111,5 @@ if os.environ.get("DEMO"):
 
                 scores = list(map(score, task.held_out()))
             found[gguf.stem.removeprefix("model-")] = sum(scores) / len(scores), gguf.stat().st_size // 2**20
-        print(standings, found)
+        print(f"\ntransformers: {expected}; llama.cpp, with MiB: {found}")
         assert len(found) == 5 and all(abs(found[quant][0] - expected) <= 0.05 for quant in ("F16", "Q6_K"))

@@ -13,7 +13,7 @@ from fleet.store.fleets import Store
 class Limits:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._last_update: dict[str, tuple[int, float]] = {}
+        self._last_update: dict[str, tuple[float, float]] = {}
 
     def enforce(self, now: float, awake_seconds: float) -> None:
         """`awake_seconds` stands still while this machine sleeps, when nothing is seen of the hosts."""
@@ -71,7 +71,9 @@ class Limits:
         assert host.rental
         seen = self._store.seen_on(host.name)
         updates, since = self._last_update.get(host.rental.intent, (-1, awake_seconds))
-        now_updates = sum(status.progress.updates for status in seen.nodes.values()) if seen.nodes else updates
+        # A node that is sitting the judge's exam makes no update, and is not idle.
+        signs = [status.progress.updates + (status.examined_at or 0) for status in seen.nodes.values()]
+        now_updates = sum(signs) if signs else updates
         is_coming_up = host.state == "pending" and not host.leaving and not host.repairs.count
         # While the provider cannot be reached either, it is this machine's network that is down.
         if now_updates != updates or is_offline or is_coming_up:

@@ -213,3 +213,11 @@ def test_a_nodes_own_error_is_not_repaired_or_replaced_and_does_not_bill_for_eve
     watch.health["octa-1"] = {"error": "ValueError"}
     watch.lasts(45)
     assert "restarts it" not in watch.said and not watch.held and len(watch.market.orders) == 1
+
+
+def test_a_long_exam_is_neither_a_stall_nor_idleness(watching):
+    watch = watching()
+    for minute in range(40):
+        watch.health["octa-1"] = {"last_step_at": 2, "examined_at": 900 + minute}
+        watch.lasts(1)
+    assert watch.held and not watch.said
