@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fleet.store.fleets import Store
 
 Runs = Annotated[
-    list[str] | None, typer.Argument(help="Nodes or runs; each node's newest by default.", show_default=False)
+    list[str] | None, typer.Argument(help="Nodes or runs; the present ones by default.", show_default=False)
 ]
 Run = Annotated[str | None, typer.Argument(help="A node or a run; the best node by default.", show_default=False)]
 Latest = Annotated[bool, typer.Option("--latest", help="The run's newest adapter, and not its best.")]

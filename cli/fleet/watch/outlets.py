@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 ADAPTER_SECONDS = 600
 GGUF_SECONDS = 3600
 _LOG_AGAIN_SECONDS = 300
+_READINGS = {"use_ratio", "used_mib", "celsius", "watts"}
 
 
 def _quietly(_: str) -> None:
@@ -35,21 +36,20 @@ class Outlets:
         store, settings, now = self._store, self._store.fleet().settings, time.monotonic()
         if not settings.push or not (is_last or now >= self._adapter_due):
             return
-        if not any(store.saved_step(run.id) for run in runs.every_run(store) if run.record is run.node.runs[-1]):
+        present = runs.choose(store, []) if runs.every_run(store) else []
+        if not any(store.saved_step(run.id) for run in present):
             return
         self._adapter_due = now + ADAPTER_SECONDS
         with self._told_once("--push"):
-            saved, before = runs.best_of(store, runs.choose(store, []), latest=False), store.pushes.get(settings.push)
+            saved, before = runs.best_of(store, present, latest=False), store.pushes.get(settings.push)
             digest = push.adapter_digest(saved)
             if not before or before.adapter_sha256 != digest:
                 log.info("pushed step %d", push.push(store, settings.push, saved, (), False, _quietly).step)
             is_old = not before or (before.gguf_sha256, before.quants) != (digest, settings.quant)
             if is_old and (is_last or now >= self._gguf_due):
                 self._gguf_due = now + GGUF_SECONDS
-                log.info(
-                    "pushed GGUFs of step %d",
-                    push.push(store, settings.push, saved, settings.quant, False, _quietly).step,
-                )
+                push.push(store, settings.push, saved, settings.quant, False, _quietly)
+                log.info("pushed its GGUFs")
 
     def log_nodes(self) -> None:
         setting = self._store.fleet().settings.wandb
@@ -75,11 +75,7 @@ class Outlets:
             for node in one.nodes:
                 if node.placement and (status := one.seen.of(node)) and status.last_step_at:
                     gpu = cards.get(card.uuid) if (card := node.placement.slot.card) else None
-                    read = (
-                        gpu.model_dump(include={"use_ratio", "used_mib", "celsius", "watts"}, exclude_none=True)
-                        if gpu
-                        else {}
-                    )
+                    read = gpu.model_dump(include=_READINGS, exclude_none=True) if gpu else {}
                     names = {"project": project, "fleet": self._store.name, "node": node.name}
                     gauges = {f"gpu_{name}": value for name, value in read.items()}
                     yield Logbook(**names, run=node.placement.spec.run, status=status, gauges=gauges)

@@ -114,6 +114,8 @@ def test_the_best_run_is_the_default_and_any_other_can_be_named(user, tiny_model
         (["--format", "merged", "--quant", "F16"], "is for --format gguf"),
     ]:
         assert message in user.run("export", *words, code=2).stderr
+    Store("default").fleets.set("default", first_steps={"abc100": 0, "abc300": 0})  # node-2 was not in the last `up`
+    assert user.json("export")["node"] == "node-3"
     assert "this model's tokeniser" in user.run("export", "--format", "gguf", code=1).stderr
 
 

@@ -98,18 +98,29 @@ def every_run(store: Store) -> list[Chosen]:
 
 
 def choose(store: Store, names: Sequence[str]) -> list[Chosen]:
-    """Each name is a node's, for its newest run, or the beginning of a run's id. Without any: each node's newest."""
+    """Each name is a node's, for its newest run, or the beginning of a run's id. Without any: the present ones."""
     runs = every_run(store)
     newest = {one.node.name: one for one in runs}
     if not runs:
         raise BadInput(f"fleet {store.name} has no run yet; `fleet up` starts one")
+    if not names:
+        return _present(store, list(newest.values()))
     chosen = {}
-    for name in names or newest:
+    for name in names:
         by_id = [one for one in runs if len(name) >= _SHORTEST_ID and one.id.startswith(name.lower())]
         if len(found := [newest[name]] if name in newest else by_id) != 1:
             raise BadInput(f"{name!r} is no node and not one run; `fleet runs` lists them; {unknown(name, newest)}")
         chosen[found[0].id] = found[0]
     return list(chosen.values())
+
+
+def _present(store: Store, newest: list[Chosen]) -> list[Chosen]:
+    """Those that run, or that ran last. A spare identity's older run may be of an easier task, and so score higher."""
+    fleet = store.fleet()
+    lately = [
+        one for one in newest if one.id in fleet.first_steps and fleet.settings.task in (None, one.record.run.task)
+    ]
+    return [one for one in newest if one.is_placed] or [one for one in lately if not one.record.retired] or newest
 
 
 def saved(store: Store, run: Chosen, latest: bool) -> Saved:
