@@ -11,6 +11,7 @@ from fleet.store.fleets import Store
 from fleet_node.tasks import load_task
 from tests.rig.hub import Hub
 from tests.rig.llama import llama_server
+from tests.rig.model import SAMPLE
 from tests.rig.tools import until
 
 
@@ -94,9 +95,36 @@ def test_a_run_is_pulled_judged_published_logged_and_talked_to(user, market, rig
 
 if os.environ.get("DEMO"):
 
-    def test_the_demos_model_answers_as_well_in_llama_cpp(user):
+    @pytest.fixture
+    def demo(user):
         """DEMO is the folder that `make demo` has left."""
         user.environment = os.environ | {"FLEET_HOME": str(Path(os.environ["DEMO"]).absolute())}
+
+    def test_the_demos_tokens_and_logits_are_the_same_in_llama_cpp(user, demo):
+        import peft
+        import torch
+        import transformers
+
+        user.run("export", "--name", "demo", "--out", "adapter")
+        user.run("export", "--name", "demo", "--quant", "F16", "--out", "gguf")
+        model = peft.AutoPeftModelForCausalLM.from_pretrained(
+            user.folder / "adapter", dtype=torch.float32, use_kernels=False
+        )
+        tokenizer, gaps = transformers.AutoTokenizer.from_pretrained(model.config.name_or_path), []
+        with llama_server(user.folder / "gguf/model-F16.gguf") as ask:
+            for question in (SAMPLE, "What is 7 - 12?", "Name a colour."):
+                turn = [{"role": "user", "content": question}]
+                tokens = tokenizer(
+                    text := tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
+                ).input_ids
+                assert ask("/tokenize", content=text, add_special=True)["tokens"] == tokens
+                [theirs] = ask("/completion", prompt=tokens, n_predict=1, n_probs=20)["completion_probabilities"]
+                expected = model(torch.tensor([tokens])).logits[0, -1].log_softmax(-1).tolist()
+                gaps += [abs(one["logprob"] - expected[one["id"]]) for one in theirs["top_logprobs"]]
+        print(f"\nlargest gap in log-probability: {max(gaps):.3f}")
+        assert len(gaps) == 60 and max(gaps) < 0.05
+
+    def test_the_demos_model_answers_as_well_in_llama_cpp(user, demo):
         exported = user.json("export", "--name", "demo", "--quant", "all")
         standings = user.json("eval", exported["run"], "--best", "--name", "demo")["standings"]
         [expected] = [one["accuracy"] for one in standings if one["node"]]
