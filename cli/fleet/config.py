@@ -21,6 +21,8 @@ _APART = ("fresh", "dry_run", "yes", "notify")
 _KEYS = {field.alias or name for name, field in Settings.model_fields.items()}
 _RESET_WORDS = {"auto", "none", "null", "~", ""}
 _DOTENV_PREFIXES = ("FLEET_", "HF_", "WANDB_", *(f"{name.upper()}_" for name in MARKETS))
+_TOKENS_BY_ADDRESS = {"HF_ENDPOINT": ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"), "WANDB_BASE_URL": ("WANDB_API_KEY",)}
+"""Any folder can hold a .env, so an address in one is sent only a token from the same file."""
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|FLEET_NOTIFY", re.IGNORECASE)
 
 
@@ -61,9 +63,17 @@ def load_dotenv() -> None:
     """Take fleet's own variables from ./.env. The environment wins, and other programs' settings are left alone."""
     if (path := Path(".env")).is_file():
         _read_text(path)
-        for name, value in dotenv.dotenv_values(path, encoding="utf-8-sig").items():
-            if value and name.upper().startswith(_DOTENV_PREFIXES):
-                os.environ.setdefault(name.upper(), value)
+        found = {
+            name.upper(): value
+            for name, value in dotenv.dotenv_values(path, encoding="utf-8-sig").items()
+            if value and name.upper().startswith(_DOTENV_PREFIXES)
+        }
+        for address, tokens in _TOKENS_BY_ADDRESS.items():
+            if address in found and address not in os.environ:
+                os.environ.update({name: found.get(name, "") for name in tokens})
+                os.environ.update({"HF_TOKEN_PATH": os.devnull} if address == "HF_ENDPOINT" else {})
+        for name, value in found.items():
+            os.environ.setdefault(name, value)
 
 
 def secret_names() -> list[str]:

@@ -93,3 +93,18 @@ def test_energy_is_shared_by_the_nodes_of_a_card_and_skips_gaps():
     for before, now in zip([None, *readings], readings, strict=False):
         history.meter(store, nodes, before, now)
     assert [curve.joules for curve in store.curves.all()] == [3000, 3000]
+
+
+@pytest.mark.parametrize("where", ["in the environment", "from hf auth login"])
+def test_an_address_in_a_dotenv_is_sent_only_a_token_from_the_same_file(user, hub, tiny_model, where):
+    has_run(tiny_model)
+    if where == "from hf auth login":
+        user.environment["HF_HOME"] = str(user.home)
+        (user.home / "token").write_text(user.environment.pop("HF_TOKEN"))
+    user.run("push", "first")
+    address = f"HF_ENDPOINT={user.environment.pop('HF_ENDPOINT')}\n"
+    (user.folder / ".env").write_text(address)
+    assert "needs a Hugging Face token" in user.run("push", "second", code=2).stderr
+    (user.folder / ".env").write_text(f"{address}HF_TOKEN={hub.token}\n")
+    user.run("push", "third")
+    assert list(hub.private) == ["someone/first", "someone/third"]

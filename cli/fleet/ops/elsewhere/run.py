@@ -45,6 +45,10 @@ def _own_machine(name: str) -> Host:
 
 def _variables() -> dict[str, str]:
     variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    if (
+        os.environ.get("HF_TOKEN_PATH") == os.devnull
+    ):  # a .env has named the Hub, which gets no stored token there either
+        variables["HF_TOKEN_PATH"] = os.devnull
     for name, kind in PROVIDERS.items():
         url, key = accounts.find_key(name)
         if key:
