@@ -53,3 +53,16 @@ def usd(amount: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def usd_if_known(amount: float | None) -> str | None:
+    return None if amount is None else usd(amount)
+
+
+def percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.0%}"
+
+
+def model(name: str) -> str:
+    """Short enough for a table."""
+    return name.rpartition("/")[2].removesuffix("-Instruct")

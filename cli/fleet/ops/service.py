@@ -14,7 +14,7 @@ from fleet.config import environment_without_secrets
 from fleet.errors import BadInput, FleetError
 from fleet.ops import accounts, watcher
 from fleet.store.fleets import Store
-from fleet.store.paths import state_folder
+from fleet.store.paths import home_variable
 from fleet_node.contract.files import write_atomically
 
 _KEEP_SECONDS = 5
@@ -42,8 +42,7 @@ def _command(store: Store) -> list[str]:
 
 
 def _variables() -> dict[str, str]:
-    home = {"FLEET_HOME": str(state_folder())} if os.environ.get("FLEET_HOME") else {}
-    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | home
+    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | home_variable()
 
 
 def _manage(*command: str, may_fail: bool = False) -> None:

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from fleet.errors import BadInput, FleetError
 from fleet.store import ledger
 from fleet.store.fleets import Store, every_store
-from fleet.store.paths import state_folder
+from fleet.store.paths import home_variable
 from fleet_node.contract.files import write_atomically
 from fleet_node.contract.value import Value
 
@@ -84,7 +84,6 @@ def new_token(store: Store) -> str:
 
 
 def spawn(store: Store, token: str) -> subprocess.Popen[bytes]:
-    home = {"FLEET_HOME": str(state_folder())} if os.environ.get("FLEET_HOME") else {}
     with store.paths.runtime_file("log").open("ab") as output:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "fleet.watch", store.name, token],
@@ -92,7 +91,7 @@ def spawn(store: Store, token: str) -> subprocess.Popen[bytes]:
             stdout=output,
             stderr=output,
             cwd="/",
-            env=os.environ | home,
+            env=os.environ | home_variable(),
             start_new_session=True,
         )
     threading.Thread(target=process.wait, daemon=True).start()

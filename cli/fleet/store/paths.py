@@ -18,6 +18,11 @@ def _home() -> Path | None:
     return Path(home).expanduser().absolute() if (home := os.environ.get("FLEET_HOME")) else None
 
 
+def home_variable() -> dict[str, str]:
+    """For a process that starts in another folder, where a relative FLEET_HOME would mean another place."""
+    return {"FLEET_HOME": str(home)} if (home := _home()) else {}
+
+
 def state_folder() -> Path:
     return _private(_home() or platformdirs.user_state_path("fleet"))
 

@@ -10,12 +10,12 @@ from fleet.views.terminal import err, out, say, table
 _HOSTS, _DAYS = 20, 14
 
 
-def _usd(amount: float | None) -> str | None:
-    return None if amount is None else units.usd(amount)
-
-
 def _figures(spend: Spend) -> list[str | None]:
-    return [_usd(spend.usd_per_hour or None), _usd(spend.usd_per_million_tokens), _usd(spend.usd_spent)]
+    return [
+        units.usd_if_known(spend.usd_per_hour or None),
+        units.usd_if_known(spend.usd_per_million_tokens),
+        units.usd_if_known(spend.usd_spent),
+    ]
 
 
 def _host_row(fleet: str, host: HostCost) -> list[str | None]:
@@ -31,7 +31,9 @@ def show_cost(report: CostReport) -> None:
         out.print(table(["Fleet", *figures], [(f.name, *_figures(f)) for f in report.fleets if f.hosts]), "")
         rows = [_host_row(*pair) for pair in hosts[-_HOSTS:]]
         out.print(table(["Fleet", "Host", "GPUs", ">For", *figures, "By"], rows), "")
-        out.print(table(["Day", ">Spent"], [(day.day, _usd(day.usd_spent)) for day in report.days[-_DAYS:]]), "")
+        out.print(
+            table(["Day", ">Spent"], [(day.day, units.usd_if_known(day.usd_spent)) for day in report.days[-_DAYS:]]), ""
+        )
     say(f"Spent in all: {units.usd(report.usd_spent)}" if hosts else "Nothing has been rented.", "bold")
     for account in report.accounts:
         if account.balance_usd is None:
@@ -44,7 +46,9 @@ def show_cost(report: CostReport) -> None:
 
 
 def show_sweep(sweep: Sweep) -> None:
-    rows = [(s.provider, s.id, s.fleet or s.fleet_id, _usd(s.usd_per_hour), s.state) for s in sweep.rentals]
+    rows = [
+        (s.provider, s.id, s.fleet or s.fleet_id, units.usd_if_known(s.usd_per_hour), s.state) for s in sweep.rentals
+    ]
     if rows:
         out.print(table(["Provider", "Rental", "Fleet", ">An hour", "State"], rows))
     elif not sweep.problems:

@@ -36,7 +36,7 @@ def render(account: Account) -> str:
     pages.filters |= {
         "usd": units.usd,
         "clock": lambda at: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at)),
-        "percent": lambda share: None if share is None else f"{share:.0%}",
+        "percent": units.percent,
         "ratio": lambda value: None if value is None else f"{value:.2f}",
     }
     colours = {story.node.name: _COLOURS[index % len(_COLOURS)] for index, story in enumerate(account.stories)}

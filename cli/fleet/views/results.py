@@ -8,18 +8,6 @@ from fleet.ops.results.runs import RunReport
 from fleet.views.terminal import out, say, table
 
 
-def _percent(share: float | None) -> str | None:
-    return None if share is None else f"{share:.0%}"
-
-
-def _usd(amount: float | None) -> str | None:
-    return None if amount is None else units.usd(amount)
-
-
-def _model(name: str) -> str:
-    return name.rpartition("/")[2].removesuffix("-Instruct")
-
-
 def show_runs(runs: Sequence[RunReport]) -> None:
     if not runs:
         say("There is no run yet; `fleet up` starts one.")
@@ -30,10 +18,10 @@ def show_runs(runs: Sequence[RunReport]) -> None:
             r.node,
             r.state,
             r.task,
-            _model(r.model),
+            units.model(r.model),
             r.step,
-            *map(_percent, (r.accuracy, r.best_accuracy)),
-            _usd(r.usd_spent),
+            *map(units.percent, (r.accuracy, r.best_accuracy)),
+            units.usd_if_known(r.usd_spent),
         )
         for r in runs
     ]
@@ -44,7 +32,15 @@ def _row(one: Standing) -> list[object]:
     gain = None if one.gain is None else f"{one.gain * 100:+.0f}{', within noise' if one.within_noise else ''}"
     interval = "{:.0f}-{:.0f}".format(*(100 * end for end in one.interval))
     name = f"{one.node} {one.run[:6]}" if one.run else "untrained"
-    return [name, _model(one.model), one.step, _percent(one.accuracy), interval, gain, _usd(one.usd_spent)]
+    return [
+        name,
+        units.model(one.model),
+        one.step,
+        units.percent(one.accuracy),
+        interval,
+        gain,
+        units.usd_if_known(one.usd_spent),
+    ]
 
 
 def show_leaderboard(board: Leaderboard) -> None:

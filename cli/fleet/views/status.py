@@ -42,7 +42,7 @@ def _load(node: NodeReport) -> str | None:
 
 
 def _cells(node: NodeReport) -> list[Text]:
-    model = node.model.rpartition("/")[2].removesuffix("-Instruct")
+    model = units.model(node.model)
     reward = f"{sparkline(node.reward_trend)} {_ratio(node.reward)}".strip()
     rest = [model, node.step, reward, _ratio(node.accuracy), _load(node), node.peers, node.groups_adopted]
     return [text(f" {node.name}"), text(node.state, _STYLES.get(node.state, "red")), *map(text, rest)]

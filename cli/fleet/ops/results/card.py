@@ -4,6 +4,8 @@ import re
 
 import yaml
 
+from fleet import units
+from fleet.ops import models
 from fleet.ops.results.export import gguf_name
 from fleet.ops.results.runs import Saved
 from fleet.readings import Curve, Pushed
@@ -46,14 +48,10 @@ def _as_text(outside: str) -> str:
     return re.sub(r"[^\w .+/-]", "", outside, flags=re.ASCII)
 
 
-def _percent(share: float | None) -> str:
-    return "unknown" if share is None else f"{share:.0%}"
-
-
 def card(repository: str, saved: Saved, curve: Curve | None, pushed: Pushed) -> str:
     run, progress = saved.of.record.run, saved.manifest.progress
     metadata = {"library_name": "peft", "pipeline_tag": "text-generation", "tags": ["grpo", "lora", "swarm-fleet"]}
-    if not run.weights.name.startswith("/"):
+    if not models.is_folder(run.weights.name):
         metadata["base_model"] = run.weights.name
     joules = curve and curve.joules
     text = _TEXT.format(
@@ -64,8 +62,8 @@ def card(repository: str, saved: Saved, curve: Curve | None, pushed: Pushed) -> 
         task=run.task,
         progress=progress,
         lora=run.lora,
-        before=_percent(progress.first_accuracy),
-        after=_percent(progress.accuracy),
+        before=units.percent(progress.first_accuracy) or "unknown",
+        after=units.percent(progress.accuracy) or "unknown",
         hardware=_as_text(curve.gpu or "CPU") if curve else "unknown",
         energy=f"{joules / 3.6e6:.3g} kWh in the whole run, from the GPU's power while it was watched"
         if joules

@@ -10,6 +10,7 @@ from typing import Literal
 from fleet import units
 from fleet.config import environment_without_secrets
 from fleet.errors import FleetError
+from fleet.ops import models
 from fleet.ops.files import export_folder
 from fleet.ops.results.runs import Saved
 from fleet.ops.results.workbench import Say, Workbench, require_disk
@@ -65,7 +66,7 @@ def write_adapter(saved: Saved, folder: Path, base_model: str) -> None:
         name.rpartition(".lora_")[0].rpartition(".")[2] for name in tensors.read_header(folder / checkpoint.ADAPTER)
     }
     config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "target_modules": sorted(layers), **run.lora.model_dump()}
-    revision = None if run.weights.name.startswith("/") else run.weights.revision
+    revision = None if models.is_folder(run.weights.name) else run.weights.revision
     config |= {"base_model_name_or_path": base_model, "revision": revision}
     (folder / checkpoint.ADAPTER_CONFIG).write_text(json.dumps(config, indent=2) + "\n")
 
