@@ -131,7 +131,8 @@ class Node:
         return self.size.groups * self.training.num_generations
 
     def keep_if_best(self, accuracy: float) -> None:
-        if self._best_accuracy is None or accuracy > self._best_accuracy:
+        """Of equals, the one that has trained longer. An adapter without an update is only the base model."""
+        if self.progress.updates and accuracy >= (self._best_accuracy or 0):
             checkpoints.save(self.learner, self.spec, self.progress, self._folder / files.BEST, with_optimiser=False)
             self._best_accuracy = accuracy
 

@@ -52,7 +52,7 @@ def test_a_run_is_pulled_judged_published_logged_and_talked_to(user, market, rig
         assert "needs a Hugging Face token" in user.run(*up, code=2).stderr and not market.orders
         user.environment |= {"HF_ENDPOINT": hub.url, "HF_TOKEN": hub.token, "HF_HUB_DISABLE_XET": "1"}
         user.run(*up)
-        nodes = user.until_nodes(lambda node: node["step"] > 12, "has sat some exams")
+        nodes = user.until_nodes(lambda node: node["updates"] > 8, "has sat some exams")
 
         pulled = user.json("pull")
         assert all(run["best_step"] % 4 == 0 and run["best_accuracy"] >= run["accuracy"] for run in pulled)

@@ -103,6 +103,16 @@ def test_an_adopted_group_is_trained_on(start, monkeypatch):
     assert (node.progress.step, node.progress.updates, node.progress.groups_adopted) == (2, 1, 1)
 
 
+def test_the_best_adapter_has_been_trained_and_is_the_latest_of_equals(start, tmp_path):
+    node, kept = start(), []
+    for step, updates, accuracy in [(4, 0, 0.9), (8, 1, 0.5), (12, 2, 0.5), (16, 3, 0.4)]:
+        node.progress = node.progress.but(step=step, updates=updates, accuracy=accuracy)
+        node.keep_if_best(accuracy)
+        _, best = checkpoint.newest_usable(tmp_path / "best", checkpoint.ADAPTER_FILES)
+        kept.append(best and best.progress.step)
+    assert kept == [None, 8, 12, 12]
+
+
 def test_the_exam_repeats_and_leaves_the_training_samples_random(start):
     node = start()
     state = torch.get_rng_state()

@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from filelock import FileLock
@@ -26,6 +26,10 @@ def _age(manifest: Manifest) -> tuple[int, int]:
     return manifest.progress.step, manifest.optimiser_step or manifest.progress.step
 
 
+def _merit(manifest: Manifest) -> tuple[float, int]:
+    return manifest.progress.accuracy or 0, manifest.progress.step
+
+
 def save_checkpoint(machine: Machine, node: Node, with_optimiser: bool = True, pace: Pace = lambda _: None) -> None:
     """Without the optimiser, the copy takes the state that is already at home. So every copy can be resumed from."""
     assert node.placement
@@ -38,18 +42,11 @@ def save_checkpoint(machine: Machine, node: Node, with_optimiser: bool = True, p
         raise FleetError(f"cannot save the checkpoint of {node.name} in {root}: {error.strerror}") from error
 
 
-def _at_home(root: Path, names: Sequence[str]) -> tuple[Path, Manifest] | tuple[None, None]:
-    with contextlib.suppress(checkpoint.DamagedCheckpoint):
-        if saved := checkpoint.newest_whole(root, names):
-            return saved, checkpoint.read_manifest(saved)
-    return None, None
-
-
 def _save_newest(machine: Machine, node: Node, root: Path, with_optimiser: bool, pace: Pace) -> None:
     with newest_checkpoint(machine.link, f"{machine.folder(node)}/{files.CHECKPOINTS}", PAYLOAD) as remote:
         if remote is None:
             return
-        (saved, old), manifest = _at_home(root, PAYLOAD), remote.manifest
+        (saved, old), manifest = checkpoint.newest_usable(root, PAYLOAD), remote.manifest
         if old and not with_optimiser:
             manifest = manifest.but(
                 files=manifest.files | {OPTIMISER: old.files[OPTIMISER]}, optimiser_step=_age(old)[1]
@@ -65,8 +62,8 @@ def _save_newest(machine: Machine, node: Node, root: Path, with_optimiser: bool,
 def _save_best(machine: Machine, node: Node, root: Path, pace: Pace) -> None:
     """A host knows only the best since the node came to it."""
     with newest_checkpoint(machine.link, f"{machine.folder(node)}/{files.BEST}", ADAPTER_FILES) as remote:
-        _, old = _at_home(root, ADAPTER_FILES) if remote else (None, None)
-        if remote and not (old and (remote.manifest.progress.accuracy or 0) <= (old.progress.accuracy or 0)):
+        _, old = checkpoint.newest_usable(root, ADAPTER_FILES) if remote else (None, None)
+        if remote and not (old and _merit(remote.manifest) <= _merit(old)):
             with _arriving(machine, node, remote, root, remote.manifest) as folder:
                 remote.copy_to(folder, ADAPTER_FILES, pace)
 

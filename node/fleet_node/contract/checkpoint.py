@@ -7,7 +7,7 @@ size and digest. It is written under another name and renamed once whole.
 import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -77,6 +77,14 @@ def newest_whole(root: Path, names: Sequence[str] = PAYLOAD) -> Path | None:
     if folders:
         raise DamagedCheckpoint(f"every checkpoint in {root} is damaged, or from a newer fleet")
     return None
+
+
+def newest_usable(root: Path, names: Sequence[str]) -> tuple[Path, Manifest] | tuple[None, None]:
+    """For a writer, to whom damaged checkpoints are as good as none."""
+    with suppress(DamagedCheckpoint):
+        if folder := newest_whole(root, names):
+            return folder, read_manifest(folder)
+    return None, None
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """A learner to and from the checkpoint format. Nothing is pickled."""
 
-import contextlib
 import copy
 from collections import defaultdict
 from pathlib import Path
@@ -41,10 +40,8 @@ def load_adapter(policy: Policy, folder: Path) -> None:
 
 
 def best_accuracy(root: Path) -> float | None:
-    with contextlib.suppress(checkpoint.DamagedCheckpoint):
-        if folder := checkpoint.newest_whole(root, checkpoint.ADAPTER_FILES):
-            return checkpoint.read_manifest(folder).progress.accuracy
-    return None
+    _, best = checkpoint.newest_usable(root, checkpoint.ADAPTER_FILES)
+    return best and best.progress.accuracy
 
 
 def restore(learner: Learner, spec: NodeSpec, root: Path) -> Progress | None:

@@ -136,9 +136,9 @@ def test_a_copy_that_breaks_off_keeps_the_last_and_goes_on_from_where_it_was(mac
 
 def test_the_best_is_kept_across_hosts_and_steps_that_go_back(machine):
     kept = []
-    for step, accuracy in [(8, 0.5), (12, 0.4), (4, 0.6)]:
+    for step, accuracy in [(8, 0.5), (12, 0.4), (4, 0.6), (16, 0.6)]:
         write(machine, step, accuracy)
         save_checkpoint(machine, NODE)
         best = checkpoint.newest_whole(machine.store.paths.checkpoints(RUN.id) / "best", checkpoint.ADAPTER_FILES)
         kept.append(checkpoint.read_manifest(best).progress.step)
-    assert kept == [8, 8, 4]
+    assert kept == [8, 8, 4, 16]
