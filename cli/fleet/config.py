@@ -23,6 +23,8 @@ _RESET_WORDS = {"auto", "none", "null", "~", ""}
 _DOTENV_PREFIXES = ("FLEET_", "HF_", "WANDB_", *(f"{name.upper()}_" for name in MARKETS))
 _TOKENS_BY_ADDRESS = {"HF_ENDPOINT": ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"), "WANDB_BASE_URL": ("WANDB_API_KEY",)}
 """Any folder can hold a .env, so an address in one is sent only a token from the same file."""
+_FROM_DOTENV = "FLEET_FROM_DOTENV"
+"""Lists the variables that a .env has set. It is one itself, so that the watcher inherits it."""
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|FLEET_NOTIFY", re.IGNORECASE)
 
 
@@ -72,8 +74,12 @@ def load_dotenv() -> None:
             if address in found and address not in os.environ:
                 os.environ.update({name: found.get(name, "") for name in tokens})
                 os.environ.update({"HF_TOKEN_PATH": os.devnull} if address == "HF_ENDPOINT" else {})
-        for name, value in found.items():
-            os.environ.setdefault(name, value)
+        taken = {name: value for name, value in found.items() if name not in os.environ}
+        os.environ.update(taken | {_FROM_DOTENV: " ".join(taken)})
+
+
+def is_from_dotenv(name: str) -> bool:
+    return name in os.environ.get(_FROM_DOTENV, "").split()
 
 
 def secret_names() -> list[str]:

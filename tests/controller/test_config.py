@@ -80,4 +80,13 @@ def test_dotenv_gives_only_fleets_variables_and_the_environment_wins(tmp_path, m
     monkeypatch.setattr(os, "environ", {"OCTA_API_URL": "kept"})
     (tmp_path / ".env").write_bytes(b'\xef\xbb\xbfexport OCTA_API_KEY = "k"\r\nOCTA_API_URL=x\r\nPATH=/nowhere\r\n')
     config.load_dotenv()
-    assert os.environ == {"OCTA_API_KEY": "k", "OCTA_API_URL": "kept"}
+    assert os.environ == {"OCTA_API_KEY": "k", "OCTA_API_URL": "kept", "FLEET_FROM_DOTENV": "OCTA_API_KEY"}
+
+
+@pytest.mark.parametrize(("address", "token"), [("HF_ENDPOINT", "HF_TOKEN"), ("WANDB_BASE_URL", "WANDB_API_KEY")])
+def test_an_address_in_dotenv_gets_no_token_from_elsewhere(tmp_path, monkeypatch, address, token):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "environ", {token: "mine"})
+    (tmp_path / ".env").write_text(f"{address}=http://127.0.0.1:9\n")
+    config.load_dotenv()
+    assert not os.environ[token]

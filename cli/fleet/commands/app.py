@@ -1,7 +1,6 @@
 """The `fleet` command: the list of commands, and how an error ends one."""
 
 import contextlib
-import os
 import sys
 from typing import Annotated
 
@@ -73,11 +72,10 @@ def before_any_command(
     words: list[str] = context.obj or []
     if {"-h", "--help"} & set(_own(words)):
         return
-    from fleet.config import load_dotenv
+    from fleet.config import is_from_dotenv, load_dotenv
 
-    was_set = "FLEET_ON" in os.environ
     load_dotenv()
-    if machine := elsewhere.chosen_machine(on, is_from_dotenv=not was_set):
+    if machine := elsewhere.chosen_machine(on, is_from_dotenv("FLEET_ON")):
         flag = 0 if on is None else 2 if words[0] == "--on" else 1
         _revive_watchers()
         code = elsewhere.run_on(machine, words[flag:], _is_debugging())

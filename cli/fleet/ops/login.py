@@ -34,7 +34,7 @@ def public_key(store: Store, ssh_key: Path | None) -> str | None:
 def login(store: Store, name: str, typed: str, ssh_key: Path | None) -> Login:
     """With nothing typed, the key that is already at hand is checked and stored."""
     kind = PROVIDERS[name]
-    url, key = (accounts.url_for(name), typed) if typed else accounts.find_key(name)
+    url, key = (accounts.url_for(name, typed), typed) if typed else accounts.find_key(name)
     if not key:
         raise BadInput(f"no key was given: {kind.key_help}, then type it in or pipe it to this command")
     provider = kind(url, key)

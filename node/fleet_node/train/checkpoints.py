@@ -41,7 +41,7 @@ def load_adapter(policy: Policy, folder: Path) -> None:
 
 def best_accuracy(root: Path) -> float | None:
     _, best = checkpoint.newest_usable(root, checkpoint.ADAPTER_FILES)
-    return best and best.progress.accuracy
+    return best.progress.accuracy if best else None
 
 
 def restore(learner: Learner, spec: NodeSpec, root: Path) -> Progress | None:

@@ -45,6 +45,21 @@ def test_login_checks_the_key_stores_it_privately_and_shows_the_console_step(use
     assert market.key not in user.transcript
 
 
+def test_an_address_in_dotenv_is_sent_only_the_key_beside_it(user, market, unwatched):
+    has_a_rental(market)
+    address = f"OCTA_API_URL={user.environment.pop('OCTA_API_URL')}\n"
+    (user.folder / ".env").write_text(f"{address}FLEET_FROM_DOTENV=OCTA_API_KEY\n")
+    assert "export OCTA_API_URL" in user.run("offers", code=2).stderr
+    assert "export OCTA_API_URL" in user.run("down", "--yes", code=3).stderr and market.rentals
+    del user.environment["OCTA_API_KEY"]
+    assert "export OCTA_API_URL" in user.run("login", "octa", typing=market.key, code=2).stderr
+    assert not market.calls
+
+    (user.folder / ".env").write_text(f"{address}OCTA_API_KEY={market.key}\n")
+    user.run("down", "--yes")
+    assert not market.rentals
+
+
 def test_login_does_not_echo_a_typed_key(user, open_market):
     market = open_market("vast", [])
     user.environment["VAST_API_KEY"] = "an0older0key"
