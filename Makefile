@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := .tools/bin/uv
-LOCKS := requirements-dev.txt node/locks/cu13.txt node/locks/reasoning.txt node/locks/4bit.txt
+LOCKS := requirements-dev.txt $(patsubst %,node/locks/%.txt,cu13 reasoning maths games openenv 4bit)
 
 .PHONY: demo test bench lint locks monitoring wheel
 

@@ -48,8 +48,8 @@ class Fixed(Task):
     def problem(self, id: int) -> Problem:
         return Problem(id, " ".join(random.Random(id).choices(string.ascii_lowercase, k=self._letters)), {})
 
-    def reward(self, completions: list[str], **_: object) -> list[float]:
-        return [next(self._turns) for _ in completions]
+    def reward(self, problem: Problem, completion: str) -> float:
+        return next(self._turns)
 
 
 def job(workload: str) -> tuple[NodeSpec, Task]:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 import tomllib
 from pathlib import Path
 
@@ -30,10 +31,17 @@ compile_lock(LOCKS / "reasoning.txt", EXTRAS["reasoning"])
 compile_lock(LOCKS / "4bit.txt", EXTRAS["4bit"], "--no-deps")
 compile_lock(LOCKS / "cu13.txt", EXTRAS["node"], *agreeing_with("reasoning"))
 compile_lock(LOCKS / "cu128.txt", [*EXTRAS["node"], "torch==2.10.*"], *agreeing_with("reasoning"))
+compile_lock(LOCKS / "games.txt", EXTRAS["games"], "--no-deps")  # its core needs none of them
+with tempfile.NamedTemporaryFile("w") as unwanted:
+    print("gradio", file=unwanted, flush=True)  # only for a server's web page, and it conflicts with the node's pins
+    options = ["--excludes", unwanted.name, *agreeing_with("reasoning", "cu13")]
+    compile_lock(LOCKS / "openenv.txt", EXTRAS["openenv"], *options)
+for extra in ("maths", "tasks", "datasets"):
+    compile_lock(LOCKS / f"{extra}.txt", EXTRAS[extra], *agreeing_with("reasoning", "cu13"))
 compile_lock(
     Path("requirements-dev.txt"),
     PYPROJECT["project"]["dependencies"] + PYPROJECT["dependency-groups"]["dev"] + EXTRAS["export"] + EXTRAS["wandb"],
-    *agreeing_with("uv", "reasoning", "cu13"),
+    *agreeing_with("uv", "reasoning", "cu13", "maths", "openenv"),
 )
 # What `fleet --on` installs.
 compile_lock(LOCKS / "controller.txt", PYPROJECT["project"]["dependencies"], "--constraints", "requirements-dev.txt")

@@ -3,7 +3,7 @@
 from fleet.market import Offer, Order
 from fleet.model import Card, Facts, Node, Placement, RunRecord, Slot
 from fleet.plan import sizing
-from fleet_node.contract.catalogue import TASKS
+from fleet_node.contract.catalogue import entry_of
 from fleet_node.contract.identity import Identity
 from fleet_node.contract.spec import Lora, NodeSpec, Run, Size, Weights
 from fleet_node.contract.status import NodeStatus
@@ -58,7 +58,7 @@ def spec(model="/models/tiny", task="arithmetic", run_id="run", generation=1, na
     """A model given as a path is found through FLEET_MODELS, under its folder's name."""
     weights = Weights(name=str(model), revision=str(model).rpartition("/")[2], uploaded=True)
     run = Run(id=run_id, task=task, weights=weights, lora=Lora())
-    return NodeSpec(name=name, generation=generation, run=run, training=TASKS[task].training, size=size)
+    return NodeSpec(name=name, generation=generation, run=run, training=entry_of(task).training, size=size)
 
 
 def node(name="node-1", model="Qwen/Qwen2.5-0.5B-Instruct", host=None, task="reasoning", where=None):

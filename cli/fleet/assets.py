@@ -12,10 +12,12 @@ import fleet_node
 _PACKAGED = Path(__file__).parent / "data"
 ROOT = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2]
 PLAYBOOKS = ROOT / "playbooks"
-EXTRA_LOCKS = ("4bit", "reasoning")
+IMAGE_LOCKS = ("4bit", "reasoning")
+"""Every image has these, and those of its task."""
+_EXTRA_LOCKS = (*IMAGE_LOCKS, "maths", "games", "openenv")
 CONTROLLER = "controller"
 """The lock of fleet's own packages."""
-_ONLY_HERE = (CONTROLLER, "export", "wandb")
+_ONLY_HERE = (CONTROLLER, "export", "wandb", "tasks", "datasets")
 
 
 @functools.cache
@@ -71,4 +73,4 @@ def code_digest() -> str:
 @functools.cache
 def environment_name(build: str) -> str:
     """It changes with the locks, and not with the code."""
-    return f"{build}-{digest(*(node_files()[f'locks/{lock}.txt'] for lock in (build, *EXTRA_LOCKS)))}"
+    return f"{build}-{digest(*(node_files()[f'locks/{lock}.txt'] for lock in (build, *_EXTRA_LOCKS)))}"

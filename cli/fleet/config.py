@@ -11,8 +11,8 @@ import dotenv
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from fleet.errors import BadInput
-from fleet.settings import MARKETS, Settings, TrainOptions, unknown
+from fleet.errors import BadInput, unknown
+from fleet.settings import MARKETS, Settings, TrainOptions
 
 FLEET_YAML = Path("fleet.yaml")
 MAX_FILE_BYTES = 1024 * 1024

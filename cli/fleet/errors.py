@@ -1,5 +1,14 @@
 """Errors, typed by what the caller should do next. Each message gives the cause and, where there is one, the remedy."""
 
+import difflib
+from collections.abc import Iterable
+
+
+def unknown(word: str, choices: Iterable[str]) -> str:
+    known = sorted(choices)
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"did you mean {close[0]}?" if close else f"expected one of {', '.join(known)}"
+
 
 class FleetError(Exception):
     exit_code = 1

@@ -44,6 +44,8 @@ class Fleet(Value):
     settings: Settings = Settings()
     base: Base | None = None
     """What `--model` resolved to."""
+    task: str | None = None
+    """What `--task` resolved to, with the digest of its problems."""
     active: bool = False
     started_at: float = 0.0
     renting_since: float = 0.0
@@ -200,6 +202,7 @@ class Facts(Value):
     docker: Literal["missing", "stopped", "denied", "rootless", "direct", "sudo"]
     containers: int
     has_toolkit: bool
+    lacks_landlock: bool = False
     cores: int
     cpu_has_bf16: bool
     ram_mib: int

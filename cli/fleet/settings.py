@@ -1,15 +1,15 @@
 """The options of `fleet up`: one definition for flags, fleet.yaml and the store."""
 
-import difflib
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
-from fleet import units
-from fleet_node.contract.catalogue import TASKS
+from fleet import task_names, units
+from fleet.errors import unknown
+from fleet_node.contract.catalogue import entry_of
 from fleet_node.contract.spec import Lora, Training
 from fleet_node.contract.value import Value
 
@@ -37,12 +37,6 @@ class Address(Value):
         if not match or not 0 < int(match["port"] or 22) < 65536:
             raise ValueError("expected user@address:port, or an alias from ~/.ssh/config")
         return cls(host=match["v6"] or match["name"], user=match["user"], port=match["port"])
-
-
-def unknown(word: str, choices: Iterable[str]) -> str:
-    known = sorted(choices)
-    close = difflib.get_close_matches(word, known, n=1)
-    return f"did you mean {close[0]}?" if close else f"expected one of {', '.join(known)}"
 
 
 def _from_text(parse: Callable[[str], Any]) -> BeforeValidator:
@@ -73,12 +67,6 @@ def _hosts(words: tuple[str, ...]) -> tuple[str, ...]:
         if word == "local":
             raise ValueError("this machine joins with --provider local")
     return tuple(dict.fromkeys(words))
-
-
-def _task(name: str) -> str:
-    if (name := name.lower().replace("_", "-")) not in TASKS:
-        raise ValueError(unknown(name, TASKS))
-    return name
 
 
 def _quants(words: tuple[str, ...]) -> tuple[str, ...]:
@@ -132,7 +120,7 @@ class TrainOptions(Value):
         return Lora(**self.model_dump(include=set(Lora.model_fields), exclude_none=True))
 
     def for_task(self, task: str) -> Training:
-        return TASKS[task].training.but(**self.model_dump(include=set(Training.model_fields), exclude_none=True))
+        return entry_of(task).training.but(**self.model_dump(include=set(Training.model_fields), exclude_none=True))
 
 
 class Settings(Value):
@@ -152,7 +140,7 @@ class Settings(Value):
     time_limit: Annotated[float | Literal["forever"], _from_text(_limit)] | None = Field(default=None, alias="for")
     backup_bandwidth: Annotated[int, _from_text(units.parse_mib_a_second), Field(ge=1)] = 4
     steps: int | None = Field(default=None, ge=1, le=10**9)
-    task: Annotated[str, AfterValidator(_task)] | None = None
+    task: Annotated[str, AfterValidator(lambda text: str(task_names.read(text)))] | None = None
     model: Annotated[str, AfterValidator(_folder_or_repository)] | None = None
     push: Annotated[str, AfterValidator(_repository)] | None = None
     quant: Annotated[tuple[str, ...], BeforeValidator(_words), AfterValidator(_quants)] = ("Q4_K_M",)

@@ -16,31 +16,37 @@ import torch
 
 from fleet_node import exam
 from fleet_node.contract import files
+from fleet_node.contract.catalogue import entry_of, title_of
 from fleet_node.contract.identity import Identity
 from fleet_node.contract.jobs import Exam
 from fleet_node.contract.spec import NodeSpec
 from fleet_node.contract.status import Progress, Refusal
 from fleet_node.reporter import Reporter
+from fleet_node.roles import Attempt, Judged, Roles
 from fleet_node.swarm.messages import SharedGroup, SharedRollout
 from fleet_node.swarm.network import Network
 from fleet_node.swarm.pool import Pool
-from fleet_node.tasks import load_task
-from fleet_node.tasks.task import Problem, problem_id
+from fleet_node.tasks.codezero import CodeZero
+from fleet_node.tasks.task import PROBLEM_IDS, BadTask, Problem, problem_id
 from fleet_node.train import checkpoints
 from fleet_node.train.grpo import Group, Learner
 from fleet_node.train.passes import Tokens
-from fleet_node.train.policy import Interrupted, Policy, Rollout
+from fleet_node.train.policy import Interrupted, Policy
 
 log = logging.getLogger(__name__)
 EXAM_PROBLEMS = 128
 CHECKPOINT_SECONDS = 30.0
+_MOST_DRAWS = 20_000
 
 
 class Node:
     def __init__(self, folder: Path, spec: NodeSpec, pool: Pool, should_stop: Callable[[], bool]) -> None:
         self.spec, self.size, self.training, self.pool = spec, spec.size, spec.training, pool
-        self.task = load_task(spec.run.task)
         self.policy = Policy(spec.run, spec.size, should_stop)
+        self.task = task = exam.task_for(spec.run.task, self.policy)
+        self.roles = (
+            Roles(spec.run.task, task, self.policy, spec.training, pool) if isinstance(task, CodeZero) else None
+        )
         self.learner = Learner(self.policy, spec.training)
         self.exam = list(itertools.islice(self._fitting(self.task.held_out()), EXAM_PROBLEMS))
         if not self.exam:
@@ -61,16 +67,19 @@ class Node:
         if before.accuracy is None:
             accuracy = self.sit_exam()
             self.progress = before = before.but(accuracy=accuracy, first_accuracy=accuracy)
+        if self.roles:
+            self.progress = before = self.roles.attend(before)
         positions = itertools.count(before.position)
-        own = self.sample(positions)
+        attempts = self.sample(positions)
+        own = self.score(self.roles.exchange(attempts) if self.roles else [(attempt, None) for attempt in attempts])
         self.share(own)
-        adopted = list(itertools.islice(self.adoptable(), len(own)))
+        adopted = list(itertools.islice(self.adoptable(), len(attempts)))
         loss = self.learner.update(own + adopted, self.size.micro_batch)
         self.progress = before.but(
             step=before.step + 1,
             position=next(positions),
-            tokens=before.tokens + sum(group.token_count for group in own),
-            reward=statistics.fmean(reward for group in own for reward in group.rewards),
+            tokens=before.tokens + sum(len(rollout.tokens) for one in attempts for rollout in one.rollouts),
+            reward=statistics.fmean(reward for group in own for reward in group.rewards) if own else before.reward,
         )
         if loss is not None:
             self.progress = self.progress.but(
@@ -83,32 +92,66 @@ class Node:
             self.progress = self.progress.but(accuracy=(accuracy := self.sit_exam()))
             self.keep_if_best(accuracy)
 
-    def sample(self, positions: Iterator[int]) -> list[Group]:
-        drawn = (self.task.problem(problem_id(self.spec.run.id, position)) for position in positions)
-        problems = list(itertools.islice(self._fitting(p for p in drawn if not p.held_out), self.size.groups))
+    def sample(self, positions: Iterator[int]) -> list[Attempt]:
+        drawn = (self.task.draw(problem_id(self.spec.run.id, at)) for at in itertools.islice(positions, _MOST_DRAWS))
+        if not (
+            problems := list(itertools.islice(self._fitting(p for p in drawn if not p.held_out), self.size.groups))
+        ):
+            raise ValueError(f"no training problem fits max_prompt_length, which is {self.training.max_prompt_length}")
         each = self.training.num_generations
-        prompts = [prompt for _, prompt in problems for _ in range(each)]
-        rollouts = self.policy.complete(prompts, self.training.max_completion_length, self.training.temperature)
-        return [self.score(*problem, rollouts[i * each : (i + 1) * each]) for i, problem in enumerate(problems)]
+        rollouts = self.policy.complete(
+            [prompt for _, prompt in problems for _ in range(each)],
+            self.training.max_completion_length,
+            self.training.temperature,
+            lambda place, text: self.task.anticipate(problems[place // each][0], text),
+        )
+        return [Attempt(*problem, rollouts[i * each : (i + 1) * each]) for i, problem in enumerate(problems)]
 
-    def score(self, problem: Problem, prompt: Tokens, rollouts: Sequence[Rollout]) -> Group:
-        return Group(problem.id, prompt, rollouts, self.task.score(problem, [rollout.text for rollout in rollouts]))
+    def score(self, judged: Sequence[Judged]) -> list[Group]:
+        """A group that the task fails on is left out, unless it fails on all."""
+        for attempt, _ in judged:
+            for text in attempt.texts:
+                self.task.anticipate(attempt.problem, text)
+        groups: list[Group] = []
+        for left, (attempt, rewards) in zip(reversed(range(len(judged))), judged, strict=True):
+            try:
+                groups.append(group := self._scored(attempt, rewards))
+                self.task.observe(attempt.problem, group.rewards)
+            except BadTask as error:
+                if not (groups or left):
+                    raise
+                log.warning("a group is left out: %s", error)
+        return groups
+
+    def _scored(self, attempt: Attempt, rewards: list[float] | None = None) -> Group:
+        rewards = rewards or self.task.score(attempt.problem, attempt.texts)
+        return Group(attempt.problem.id, attempt.prompt, attempt.rollouts, rewards, self.task.least_spread)
 
     def share(self, groups: Sequence[Group]) -> None:
         for group in (group for group in groups if group.has_signal):
             texts = [SharedRollout(text=rollout.text, finished=rollout.finished) for rollout in group.rollouts]
             self.pool.publish(SharedGroup(task=self.spec.run.task, problem_id=group.problem_id, rollouts=texts))
+        if self.roles:
+            self.roles.report(self.progress.step, {group.problem_id: group.rewards for group in groups})
 
     def adoptable(self) -> Iterator[Group]:
         for shared in iter(self.pool.take, None):
-            outcome = self._rebuild(shared)
+            try:
+                outcome = self._rebuild(shared)
+            except BadTask:
+                outcome = "unscored"
             if isinstance(outcome, Group):
                 yield outcome
             else:
                 self.pool.refuse(outcome)
 
     def _rebuild(self, shared: SharedGroup) -> Group | Refusal:
-        problem = self.task.problem(shared.problem_id)
+        if shared.problem_id >= PROBLEM_IDS and not self.roles:
+            return "unknown-problem"
+        try:
+            problem = self.task.problem(shared.problem_id)
+        except LookupError:
+            return "unknown-problem"
         if problem.held_out:
             return "held-out"
         rollouts = [self.policy.retokenise(rollout.text, rollout.finished) for rollout in shared.rollouts]
@@ -116,7 +159,7 @@ class Node:
         fitting = next(self._fitting(iter([problem])), None)
         if fitting is None or len(rollouts) < 2:
             return "too-long"
-        group = self.score(*fitting, rollouts[: self.training.num_generations])
+        group = self._scored(Attempt(*fitting, rollouts[: self.training.num_generations]))
         return group if group.has_signal else "no-signal"
 
     def sit_exam(self) -> float:
@@ -124,7 +167,7 @@ class Node:
         how = (self._at_once, self.training.max_completion_length, self.training.temperature)
         with torch.random.fork_rng([0] if self.size.device == "cuda" else []):
             torch.manual_seed(0)
-            return statistics.fmean(exam.scores(self.policy, self.task, self.exam, *how))
+            return statistics.fmean(exam.are_right(self.policy, self.task, self.exam, *how))
 
     @property
     def _at_once(self) -> int:
@@ -154,7 +197,7 @@ class Node:
 
     def _fitting(self, problems: Iterator[Problem]) -> Iterator[tuple[Problem, Tokens]]:
         for problem in problems:
-            prompt = self.policy.prompt_tokens(problem.question)
+            prompt = self.policy.prompt_tokens(problem.question, problem.earlier)
             if len(prompt) <= self.training.max_prompt_length:
                 yield problem, prompt
 
@@ -165,12 +208,13 @@ def run(folder: Path, spec: NodeSpec, reporter: Reporter, should_stop: Callable[
     with Network(folder, pool, reporter.status.swarm_port) as network:
         reporter.gauges = lambda: {
             "swarm_port": network.port,
-            "peers": pool.peer_count(),
+            "peers": len(pool.heard_lately()),
+            "role": pool.roles.get(pool.peer_id, "solver") if entry_of(spec.run.task).roles else None,
             "groups_refused": pool.refusals(),
             "gpu_peak_bytes": torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else None,
         }
         node = Node(folder, spec, pool, should_stop)
-        log.info("%s is %s, training %s on %s", spec.name, pool.peer_id, spec.run.weights.name, spec.run.task)
+        log.info("%s is %s, training %s on %s", spec.name, pool.peer_id, spec.run.weights.name, title_of(spec.run.task))
         log.info("%s step %d", "resuming from" if node.saved_step else "starting at", node.progress.step)
         reporter.report(
             loaded_at=time.time(), progress=node.progress, checkpoint_step=node.saved_step, takes_exams=True

@@ -9,6 +9,7 @@ from fleet_node.contract.jobs import Exam, Marks
 from fleet_node.reporter import Reporter
 from fleet_node.swarm.messages import SharedGroup, SharedRollout
 from fleet_node.swarm.pool import Pool
+from fleet_node.tasks.task import BadTask
 from fleet_node.train.policy import Interrupted, require_working_device
 from tests import builders
 
@@ -71,7 +72,7 @@ def test_another_runs_checkpoint_is_refused(start):
 
 def test_held_out_problems_are_never_sampled(start):
     node, positions = start(), itertools.count()
-    asked = {node.task.problem(group.problem_id).question for _ in range(40) for group in node.sample(positions)}
+    asked = {attempt.problem.question for _ in range(40) for attempt in node.sample(positions)}
     assert next(positions) > 160  # some were drawn, and passed over
     assert len(node.exam) > 90 and not asked & {problem.question for problem, _ in node.exam}
 
@@ -94,7 +95,7 @@ def test_foreign_groups_are_scored_here_and_refused_with_a_reason(start):
 
 def test_an_adopted_group_is_trained_on(start, monkeypatch):
     node = start()
-    monkeypatch.setattr(node.task, "reward", lambda completions, **_: [float(text == "7 7") for text in completions])
+    monkeypatch.setattr(node.task, "reward", lambda problem, text: float(text == "7 7"))
     node.iterate()
     assert node.progress.updates == 0
 
@@ -160,3 +161,30 @@ def test_the_judges_exam_changes_nothing_and_its_base_is_the_untrained_model(sta
     random_state, after = torch.get_rng_state(), marks(node, "second")
     assert before.trained == before.base == after.base != after.trained == marks(node, "third").trained
     assert torch.equal(random_state, torch.get_rng_state())
+
+
+def test_scoring_begins_while_other_rollouts_are_sampled(start, monkeypatch):
+    node, events = start(), []
+    monkeypatch.setattr(node.task, "anticipate", lambda problem, text: events.append((problem.id, text)))
+    node.policy.model.base_model.model.lm_head.register_forward_hook(lambda *_: events.append("token"))
+    attempts = node.sample(itertools.count())
+    ended = [(one.problem.id, rollout.text) for one in attempts for rollout in one.rollouts if rollout.finished]
+    assert sorted(event for event in events if event != "token") == sorted(ended)
+    assert "token" in events[min(map(events.index, ended)) :]
+
+
+def test_a_reward_that_fails_costs_its_group_and_stops_the_node_only_if_it_always_does(start, monkeypatch):
+    node, faults = start(), [False, False, True, False]
+
+    def score(problem, texts):
+        if not faults or faults.pop():
+            raise BadTask("no")
+        return [0.0] * len(texts)
+
+    monkeypatch.setattr(node.task, "score", score)
+    attempts = [(one, None) for one in node.sample(itertools.count())]
+    assert len(node.score(attempts)) == 3
+    hand_over(node, attempts[0][0].problem, "1", "2")
+    assert not list(node.adoptable()) and node.pool.refusals() == {"unscored": 1}
+    with pytest.raises(BadTask):
+        node.score(attempts)

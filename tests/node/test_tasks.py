@@ -5,19 +5,21 @@ import pytest
 
 from fleet_node.contract.catalogue import TASKS
 from fleet_node.tasks import load_task
-from fleet_node.tasks.task import PROBLEM_IDS, ends_with_number, problem_id
+from fleet_node.tasks.answers import ends_with_number
+from fleet_node.tasks.task import PROBLEM_IDS, problem_id
 
 task = functools.cache(load_task)
+GENERATED = [name for name, entry in TASKS.items() if entry.source == "generated"]
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", GENERATED)
 def test_any_id_gives_every_node_the_same_problem(name):
     other = load_task(name)
     for id in [0, PROBLEM_IDS - 1, *(problem_id("run", position) for position in range(40))]:
         assert task(name).problem(id) == other.problem(id)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", GENERATED)
 def test_the_held_out_set_has_distinct_questions(name):
     questions = [problem.question for problem in itertools.islice(task(name).held_out(), 100)]
     assert len(set(questions)) == 100

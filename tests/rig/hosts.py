@@ -1,6 +1,7 @@
 """Test hosts: containers with a real sshd, each on a network of its own, with SSH published on loopback."""
 
 import contextlib
+import json
 import socket
 import subprocess
 import uuid
@@ -111,12 +112,21 @@ class Rig:
         self._hosts = []
 
     def start(
-        self, cards=(), can_run_docker=False, files=None, sshd="", command=None, variables=None, bare=False, here=False
+        self,
+        cards=(),
+        can_run_docker=False,
+        files=None,
+        sshd="",
+        command=None,
+        variables=None,
+        bare=False,
+        here=False,
+        without_call=None,
     ):
         """root and alice, who has sudo, both accept the rig's key, unless `sshd` names another AuthorizedKeysFile.
 
         A host has Python and curl unless it is bare. One that is `here` shares this machine's loopback, where the
-        simulators and the other hosts' SSH ports are.
+        simulators and the other hosts' SSH ports are. Its kernel seems to lack the system call `without_call`.
         """
         api, name, port = self.client.api, f"fleet-rig-{uuid.uuid4().hex[:10]}", free_port()
         network = self.client.networks.create(name, options={"com.docker.network.driver.mtu": "1400"})
@@ -133,6 +143,9 @@ class Rig:
         )
         if can_run_docker:
             config |= {"MaskedPaths": [], "ReadonlyPaths": []}
+        if without_call:
+            denied = [{"names": [without_call], "action": "SCMP_ACT_ERRNO"}]
+            config["SecurityOpt"] = ["seccomp=" + json.dumps({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": denied})]
         volumes = ["/var"]  # an engine's own file system may be slow, and cannot hold another engine
         created = api.create_container(
             self.image if bare else stocked_image(self.client),

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fleet.commands import down, elsewhere, hosts, identity, image, look, money, results, up, watch
+from fleet.commands import down, elsewhere, hosts, identity, image, look, money, results, task, up, watch
 from fleet.commands.options import option
 from fleet.errors import FleetError
 
@@ -41,6 +41,7 @@ app.command()(money.login)
 app.command()(money.offers)
 app.command()(money.cost)
 app.command()(money.sweep)
+app.add_typer(task.app, name="task")
 app.add_typer(identity.app, name="identity")
 app.add_typer(image.app, name="image")
 

@@ -14,6 +14,7 @@ app = typer.Typer(help="The container image that holds a node's packages.", no_a
 def build(
     push: Annotated[str | None, option("Push it under this name, for `up --image`.", "REF")] = None,
     base_image: Annotated[str | None, option("What it starts from; the fleet's by default.", "REF")] = None,
+    task: Annotated[str | None, option("Add this task's packages; the fleet's by default.", "NAME")] = None,
     torch: Annotated[str, typer.Option(metavar="cu128|cu13", help="cu128 runs on more machines.")] = "cu128",
     name: Name = DEFAULT_NAME,
     json: Json = False,
@@ -27,8 +28,8 @@ def build(
     from fleet.views.terminal import print_json, say
 
     fleet = Store(name).find()
-    options = config.from_file() | config.from_flags({"base_image": base_image})
+    options = config.from_file() | config.from_flags({"base_image": base_image, "task": task})
     settings = config.apply(options, fleet.settings if fleet else Settings())
     with Progress() as progress:
-        reference = image.build(torch, settings.base_image, push, functools.partial(progress, "image"))
+        reference = image.build(torch, settings, push, functools.partial(progress, "image"))
     print_json({"image": reference}) if json else say(reference)

@@ -35,9 +35,7 @@ def up(
         Text, option("Save and release after this long, or 'forever'. Rentals: 24h.", "TIME", LIMITS, "--for")
     ] = None,
     steps: Annotated[Text, option("Save and release once each node has taken this many.", "N", LIMITS)] = None,
-    task: Annotated[
-        Text, option("arithmetic, reasoning-easy (CPUs' default) or reasoning (GPUs').", "NAME", WHAT)
-    ] = None,
+    task: Annotated[Text, option("One of `fleet task list`, or your file. GPUs: reasoning.", "NAME", WHAT)] = None,
     model: Annotated[
         Text, option("A Hugging Face model or a folder. By default, sized to the card.", "NAME", WHAT)
     ] = None,

@@ -64,20 +64,21 @@ def has_image(engine: docker.APIClient, image: str) -> bool:
     return False
 
 
-def build_image(engine: docker.APIClient, build: str, base_image: str, say: Callable[[str], None]) -> str:
+def build_image(
+    engine: docker.APIClient, build: str, locks: Iterable[str], base_image: str, say: Callable[[str], None]
+) -> str:
     """Build the image for one torch build, unless the engine has it, and return its tag."""
-    environment = assets.environment_name(build)
+    environment, extras = assets.environment_name(build), " ".join(sorted({*assets.IMAGE_LOCKS, *locks}))
     recipe = [assets.node_files()[name] for name in ("Dockerfile", "install.sh")]
-    tag = f"swarm-fleet-node:{build}-{assets.digest(environment, base_image, *recipe)}"
+    tag = f"swarm-fleet-node:{build}-{assets.digest(environment, extras, base_image, *recipe)}"
     if not has_image(engine, tag):
-        locks = " ".join([build, *assets.EXTRA_LOCKS])
         with explained():
             events = engine.build(
                 fileobj=io.BytesIO(assets.node_archive()),
                 custom_context=True,
                 encoding="gzip",
                 tag=tag,
-                buildargs={"BASE_IMAGE": base_image, "ENVIRONMENT": environment, "LOCKS": locks},
+                buildargs={"BASE_IMAGE": base_image, "ENVIRONMENT": environment, "LOCKS": f"{build} {extras}"},
                 network_mode="host",
                 use_config_proxy=False,
                 forcerm=True,

@@ -58,7 +58,7 @@ class BringUp:
         settings, placements = fleet.settings, [node.placement for node in machine.nodes() if node.placement]
         if machine.host.restarts and placements:  # a Docker that is down after a reboot is no reason to leave it
             settings = settings.but(runtime=placements[0].runtime)
-        plan = plan_host(machine.host, machine.facts, Job(settings, fleet.base), machine.nodes())
+        plan = plan_host(machine.host, machine.facts, Job.of(fleet.but(settings=settings)), machine.nodes())
         plan.assign(machine.nodes(), [])  # a model that does not fit should fail before the packages are paid for
         environment = prepare(machine, plan, self._say, self._cancelled)
         Placer(machine, plan, environment, self._say).place()

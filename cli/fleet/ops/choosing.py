@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from fleet.errors import BadInput
+from fleet.errors import BadInput, unknown
 from fleet.model import Host, Node
 from fleet.ops.identities import find_node
-from fleet.settings import unknown
 from fleet.store.fleets import Store
 
 

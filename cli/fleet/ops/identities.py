@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from fleet.errors import BadInput
+from fleet.errors import BadInput, unknown
 from fleet.model import Node
 from fleet.ops.files import write_all
-from fleet.settings import unknown
 from fleet.store.fleets import Store, every_store
+from fleet_node.contract.catalogue import title_of
 from fleet_node.contract.files import write_atomically
 from fleet_node.contract.identity import Identity
 from fleet_node.contract.value import Value
@@ -31,7 +31,7 @@ def describe(store: Store, node: Node) -> IdentityReport:
     run = node.runs[-1].run
     step = store.saved_step(run.id)
     folder = None if step is None else store.paths.checkpoints(run.id)
-    return report.but(task=run.task, model=run.weights.name, saved_step=step, checkpoints=folder)
+    return report.but(task=title_of(run.task), model=run.weights.name, saved_step=step, checkpoints=folder)
 
 
 def list_identities(store: Store) -> list[IdentityReport]:

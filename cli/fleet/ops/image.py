@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
-from fleet.errors import BadInput, HostError
+from fleet.errors import BadInput, HostError, unknown
 from fleet.hosts import engine
 from fleet.plan.hardware import ALL_BUILDS
-from fleet.settings import unknown
+from fleet.settings import Settings
+from fleet_node.contract.catalogue import entry_of
 
 
-def build(torch: str, base_image: str, push: str | None, say: Callable[[str], None]) -> str:
+def build(torch: str, settings: Settings, push: str | None, say: Callable[[str], None]) -> str:
     if torch not in ALL_BUILDS:
         raise BadInput(f"--torch {torch!r}: {unknown(torch, ALL_BUILDS)}")
     try:
@@ -16,7 +17,8 @@ def build(torch: str, base_image: str, push: str | None, say: Callable[[str], No
     except HostError as error:
         raise HostError(f"no Docker engine answers on this machine; install or start one ({error})") from error
     with client:
-        tag = engine.build_image(client, torch, base_image, say)
+        locks = entry_of(settings.task).locks if settings.task else ()
+        tag = engine.build_image(client, torch, locks, settings.base_image, say)
         if push:
             engine.push_image(client, tag, push, say)
     return push or tag

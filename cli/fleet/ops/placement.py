@@ -12,7 +12,7 @@ from fleet.errors import FleetError, HostError
 from fleet.hosts.link import at
 from fleet.hosts.runtime import Process
 from fleet.model import Node, Placement, RunRecord
-from fleet.ops import history, models
+from fleet.ops import history, models, tasks
 from fleet.ops.backup import save_checkpoint
 from fleet.ops.machine import Machine
 from fleet.ops.prepare import code_folder
@@ -20,6 +20,7 @@ from fleet.plan.hosting import HostPlan
 from fleet.plan.placing import Assignment
 from fleet.store.fleets import Store
 from fleet_node.contract import checkpoint, files
+from fleet_node.contract.catalogue import TASKS_VARIABLE, TaskName
 from fleet_node.contract.files import write_atomically
 from fleet_node.contract.identity import Identity
 from fleet_node.contract.spec import NodeSpec, Run, Weights
@@ -28,7 +29,11 @@ _CLAIMING = threading.Lock()  # hosts come up side by side, and each takes from 
 _MAX_THREADS = 16
 _KEPT_LOG_LINES = 200
 _MAX_LOG_BYTES = 32 * 2**20  # more than the runtimes keep
-_QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
+_QUIET = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+}
 
 
 def recent_log(machine: Machine, node: Node, lines: int) -> bytes:
@@ -165,6 +170,8 @@ class Placer:
         folder, runtime = machine.folder(node), machine.runtime(node.placement.runtime)
         runtime.stop(folder)
         self._upload_weights(spec.run.weights)
+        if (task := TaskName.parse(spec.run.task)).digest and not machine.link.has(f"tasks/{task.digest}"):
+            machine.link.put(f"tasks/{task.digest}", tasks.files_to_upload(machine.store, task))
         self.say(f"starting {node.name}")
         if not self.machine.link.has(folder):
             machine.link.put(folder, self._belongings(node, spec.run), runtime.owner)
@@ -174,7 +181,7 @@ class Placer:
             folder=folder,
             arguments=("-P", "-m", "fleet_node"),
             variables=_QUIET | {"OMP_NUM_THREADS": self._threads, "PYTHONUNBUFFERED": "1"},
-            reads={"PYTHONPATH": code_folder(), files.MODELS_VARIABLE: "models"},
+            reads={"PYTHONPATH": code_folder(), files.MODELS_VARIABLE: "models", TASKS_VARIABLE: "tasks"},
             gpu=slot.card.uuid if slot.on_gpu and slot.card else None,
         )
         runtime.start(process, self.environment)

@@ -48,4 +48,6 @@ def prepare(machine: Machine, plan: HostPlan, say: Callable[[str], None], cancel
         machine.forget_facts()
     if software.image:
         engine.pull_image(machine.engine, software.image, say)
-    return software.image or engine.build_image(machine.engine, software.build, software.base_image, say)
+    return software.image or engine.build_image(
+        machine.engine, software.build, software.extra_locks, software.base_image, say
+    )

@@ -72,19 +72,20 @@ def retire_runs(node: Node) -> Node:
 
 
 class Proposer:
-    def __init__(self, store: Store, options: config.Options, report: Report) -> None:
+    def __init__(self, store: Store, options: config.Options, report: Report, task: str | None = None) -> None:
         self._store, self._report, self._rentals = store, report, Rentals(store)
         fresh = config.is_on(options, "fresh")
         stored = store.find() or Fleet(name=store.name, id="")
         self._settings = settings = config.apply(options, stored.settings)
         self._check_settings()
-        self._job = Job(settings, self._base(stored, fresh))
+        self._job = Job(settings, self._base(stored, fresh), task)
         self._check_ledger()
         self._nodes = [retire_runs(node) if fresh else node for node in store.nodes.all()]
         now, is_renting = time.time(), stored.active and bool(store.rentals())
         fleet = stored.but(
             settings=settings,
             base=self._job.base,
+            task=task,
             started_at=stored.started_at if stored.active else now,
             renting_since=stored.renting_since if is_renting else now,
         )

@@ -85,9 +85,7 @@ def choose(
     listed, balances, notes = ask(markets_to_rent_from(fleet.settings), fleet.settings)
     gone = {*taken, *((one.offer.provider, one.offer.id) for one in rentals if one.offer.machine)}
     left = [offer for offer in listed if (offer.provider, offer.id) not in gone]
-    market = offers.screen(
-        left, Job(fleet.settings, fleet.base), waiting, bad_machines(store, fleet.settings), min(24, hours_at(0))
-    )
+    market = offers.screen(left, Job.of(fleet), waiting, bad_machines(store, fleet.settings), min(24, hours_at(0)))
 
     usable, first = market.usable, None
     while chosen := cheapest.best_value(usable, gpus, hours_at, most_usd_per_hour):

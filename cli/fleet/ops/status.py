@@ -12,6 +12,7 @@ from fleet.ops.survey import FRESH_SECONDS, Surveyed, survey
 from fleet.plan import curves, diagnosis, money
 from fleet.readings import Gpu
 from fleet.store.fleets import Store, every_store
+from fleet_node.contract.catalogue import title_of
 from fleet_node.contract.value import Value
 
 _LOOK_SECONDS = 8.0
@@ -37,6 +38,10 @@ class NodeReport(Value):
     first_accuracy: float | None = None
     peers: int | None = None
     groups_adopted: int | None = None
+    role: str | None = None
+    proposals: int | None = None
+    proposals_kept: int | None = None
+    difficulty: float | None = None
     pid: int | None = None
     error: str | None = None
     reward_trend: list[float] = []
@@ -201,7 +206,7 @@ def _node_report(store: Store, one: Surveyed, node: Node) -> NodeReport:
         name=node.name,
         peer_id=node.peer_id,
         state=one.seen.state(one.host, node),
-        task=run.task,
+        task=title_of(run.task),
         model=run.weights.name,
         gpu=slot.gpu_model,
         run=run.id,
@@ -211,7 +216,9 @@ def _node_report(store: Store, one: Surveyed, node: Node) -> NodeReport:
     )
     if (status := one.seen.of(node)) is None:
         return report
-    report = report.but(peers=status.peers, pid=status.pid, error=status.error and diagnosis.with_remedy(status.error))
+    report = report.but(
+        role=status.role, peers=status.peers, pid=status.pid, error=status.error and diagnosis.with_remedy(status.error)
+    )
     if status.loaded_at is None and not status.progress.step:  # it has not read its checkpoint yet
         return report
     return report.but(**status.progress.model_dump(include=set(NodeReport.model_fields)))

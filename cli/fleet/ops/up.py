@@ -1,11 +1,12 @@
 """`fleet up`: propose, ask, store what is wanted, converge."""
 
+import functools
 from collections.abc import Callable
 
-from fleet import config
-from fleet.errors import FleetError
+from fleet import config, task_names
+from fleet.errors import BadInput, FleetError
 from fleet.model import Host, Tries
-from fleet.ops import login, models, notify, watcher
+from fleet.ops import login, models, notify, tasks, watcher
 from fleet.ops.converge import Converge, locked
 from fleet.ops.parallel import Report
 from fleet.ops.proposal import Proposal, Proposer, retire_runs
@@ -17,8 +18,19 @@ from fleet.store.fleets import Store
 
 def propose(store: Store, options: config.Options, report: Report) -> Proposal:
     notify.chosen(options)
+    stored = store.find()
+    settings = config.apply(options, stored.settings if stored else Settings())
+    if task_names.is_on_loopback(typed := settings.task) and settings.markets:
+        raise BadInput("--task: a rental cannot reach a server on this machine's loopback; give a public address")
+    before = stored.task if stored and not config.is_on(options, "fresh") else None
+    # Without the lock, because loading a data set can take minutes.
+    task, note = tasks.prepare(store, typed, before, functools.partial(report, "task")) if typed else (None, None)
     with locked(store, report):
-        return Proposer(store, options, report).propose()
+        proposal = Proposer(store, options, report, task).propose()
+    if proposal.fleet.settings.task != typed:
+        raise FleetError("another command has changed the fleet's task meanwhile; run this one again")
+    proposal.notes += filter(None, [note])
+    return proposal
 
 
 def up(store: Store, options: config.Options, confirm: Callable[[Proposal], None], report: Report) -> dict[str, str]:

@@ -8,7 +8,12 @@ from fleet.errors import HostError
 from fleet.model import Card, Facts, Host, Node, Slot, Software
 from fleet.plan import hardware
 from fleet.plan.placing import Assignment, Job
-from fleet_node.contract.catalogue import TASKS
+from fleet_node.contract.catalogue import entry_of
+
+_NO_ISOLATION = (
+    "this task runs code that a model wrote, and the host offers no Landlock to isolate it: "
+    "that takes Linux 5.13 or later, and a container that may call it"
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,10 @@ def plan_host(host: Host, facts: Facts, job: Job, here: Sequence[Node]) -> HostP
     slots = job.slots(cards, host.share.cpu_nodes if host.share else 0, facts.ram_mib)
     slots = [slot.but(cpu_has_bf16=facts.cpu_has_bf16) for slot in slots]
     on_gpu = any(slot.on_gpu for slot in slots)
-    locks = tuple(sorted({lock for slot in slots for lock in TASKS[job.task(slot)].locks} | {*["4bit"] * on_gpu}))
+    tasks = [entry_of(job.task(slot)) for slot in slots]
+    if facts.lacks_landlock and any(task.runs_code for task in tasks):
+        raise HostError(_NO_ISOLATION)
+    locks = tuple(sorted({lock for task in tasks for lock in task.locks} | {*["4bit"] * on_gpu}))
     builds = hardware.torch_builds(facts.driver_major, cards) or hardware.ALL_BUILDS
     installed = {build: folder for build in builds if (folder := _environment(facts, build, locks))}
     software = Software(

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fleet.errors import HostError
-from fleet.model import Base, Card, Facts, Host, Node, RunRecord, Share, Slot
+from fleet.model import Base, Card, Facts, Fleet, Host, Node, RunRecord, Share, Slot
 from fleet.plan import hardware, sizing
 from fleet.settings import Settings
-from fleet_node.contract.catalogue import DEFAULT_TASK
+from fleet_node.contract.catalogue import DEFAULT_TASK, entry_of
 from fleet_node.contract.footprint import Shape
 from fleet_node.contract.spec import Size, Training
 
@@ -37,13 +37,21 @@ class Job:
 
     settings: Settings
     base: Base | None
+    prepared_task: str | None = None
+
+    @classmethod
+    def of(cls, fleet: Fleet) -> "Job":
+        return cls(fleet.settings, fleet.base, fleet.task)
 
     def on(self, host: Host) -> "Job":
         """--gpu and --min-vram chose a rental by its offer, which may spell the card's name in another way."""
         return replace(self, settings=self.settings.but(gpu=None, min_vram=0)) if host.rental else self
 
     def task(self, slot: Slot) -> str:
-        return self.settings.task or DEFAULT_TASK["cuda" if slot.on_gpu else "cpu"]
+        return self.prepared_task or self.settings.task or DEFAULT_TASK["cuda" if slot.on_gpu else "cpu"]
+
+    def ladder(self, slot: Slot) -> dict[str, Shape]:
+        return sizing.ladder(slot, entry_of(self.task(slot)).writes_code)
 
     def slots(self, cards: Sequence[Card], cpu_nodes: int, ram_mib: int) -> list[Slot]:
         each = self.settings.nodes_per_gpu
@@ -57,15 +65,15 @@ class Job:
 
     def new_run(self, slot: Slot, disk_mib: int) -> Assignment:
         task, lora = self.task(slot), self.settings.train.lora
-        training = self.settings.train.for_task(task)
+        training, ladder = self.settings.train.for_task(task), self.ladder(slot)
         if self.base:
             name, shape = self.base.weights.name, self.base.shape
             size = sizing.best_fit(shape, lora, training, slot)
         else:
-            name, size = sizing.default_model(lora, training, slot, disk_mib) or (next(iter(sizing.ladder(slot))), None)
-            shape = sizing.ladder(slot)[name]
+            name, size = sizing.default_model(ladder, lora, training, slot, disk_mib) or (next(iter(ladder)), None)
+            shape = ladder[name]
         if size is None:
-            raise DoesNotFit(sizing.why_not(name, shape, lora, training, slot))
+            raise DoesNotFit(sizing.why_not(name, shape, lora, training, slot, ladder))
         return Assignment(slot, task, name, shape, training, size)
 
     def continuable(self, node: Node, slot: Slot) -> list[RunRecord]:
@@ -74,7 +82,7 @@ class Job:
         def is_wanted(record: RunRecord) -> bool:
             weights = record.run.weights
             if self.base is None:
-                return weights.name in sizing.ladder(slot)
+                return weights.name in self.ladder(slot)
             if self.base.weights.name.startswith("/"):  # a folder is known by its contents
                 return weights.revision == self.base.weights.revision
             return weights.name == self.base.weights.name

@@ -30,6 +30,7 @@ GPU_LADDER = {
     "Qwen/Qwen2.5-32B-Instruct": _shape(5120, 27648, 64, 40, 8, 152064, tied=False),
     "Qwen/Qwen2.5-72B-Instruct": _shape(8192, 29568, 80, 64, 8, 152064, tied=False),
 }
+CODER_LADDER = {name.replace("2.5-", "2.5-Coder-"): shape for name, shape in GPU_LADDER.items() if "72B" not in name}
 CPU_LADDER = {"HuggingFaceTB/SmolLM2-135M-Instruct": _shape(576, 1536, 30, 9, 3, 49152, tied=True)}
 
 _USEFUL_GROUPS = 4
@@ -38,8 +39,8 @@ _FOUR_BIT_PACE_MIB = 40 * 1024
 _WITHOUT_BF16_PARAMETERS = 4e9
 
 
-def ladder(slot: Slot) -> dict[str, Shape]:
-    return GPU_LADDER if slot.on_gpu else CPU_LADDER
+def ladder(slot: Slot, for_code: bool) -> dict[str, Shape]:
+    return (CODER_LADDER if for_code else GPU_LADDER) if slot.on_gpu else CPU_LADDER
 
 
 def precision(slot: Slot) -> Precision:
@@ -93,9 +94,11 @@ def _keeps_pace(shape: Shape, size: Size, slot: Slot) -> bool:
     )
 
 
-def default_model(lora: Lora, training: Training, slot: Slot, disk_mib: int) -> tuple[str, Size] | None:
+def default_model(
+    models: dict[str, Shape], lora: Lora, training: Training, slot: Slot, disk_mib: int
+) -> tuple[str, Size] | None:
     """The largest rung that keeps a useful pace and fits the disk, or else the smallest if it fits at all."""
-    rungs = list(ladder(slot).items())
+    rungs = list(models.items())
     for name, shape in reversed(rungs):
         size = best_fit(shape, lora, training, slot)
         if size and (name == rungs[0][0] or (_keeps_pace(shape, size, slot) and download_mib(shape) <= disk_mib)):
@@ -103,9 +106,9 @@ def default_model(lora: Lora, training: Training, slot: Slot, disk_mib: int) -> 
     return None
 
 
-def why_not(name: str, shape: Shape, lora: Lora, training: Training, slot: Slot) -> str:
+def why_not(name: str, shape: Shape, lora: Lora, training: Training, slot: Slot, models: dict[str, Shape]) -> str:
     _, least = _sizes(shape, lora, training, slot.on_gpu, precision(slot), _may_quantise(shape, slot))[-1]
     where = slot.card.model if slot.on_gpu and slot.card else "the CPU"
-    fitting = [rung for rung, other in ladder(slot).items() if best_fit(other, lora, training, slot)]
+    fitting = [rung for rung, other in models.items() if best_fit(other, lora, training, slot)]
     remedy = f"{fitting[-1]} would fit" if fitting else "free some memory, or shorten the lengths in the train block"
     return f"{name} needs {units.gib(least)}, and a node on {where} has {units.gib(slot.memory_mib)}; {remedy}"

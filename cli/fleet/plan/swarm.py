@@ -4,7 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from fleet.model import Host, Node
+from fleet_node.contract.catalogue import entry_of
+from fleet_node.contract.spec import Role
 
+NODES_A_ROLE = 4
 HUBS = 2
 SIBLINGS = 2
 
@@ -36,3 +39,13 @@ def hubs(listeners: Iterable[Listener]) -> list[Listener]:
 def whom_to_call(peer_id: str, hubs: Sequence[Listener], on_its_host: Sequence[Listener]) -> list[Listener]:
     """The hubs, and two nodes of the same host, which need no bridge."""
     return [one for one in dict.fromkeys([*hubs, *sorted(on_its_host)[:SIBLINGS]]) if one.peer_id != peer_id]
+
+
+def roles(placed: Iterable[Node]) -> dict[str, Role]:
+    """The largest cards take a task's roles, each role one node in four. At least one node only solves."""
+    placements = sorted(((n.placement, n) for n in placed if n.placement), key=lambda pair: pair[1].name)
+    placements.sort(key=lambda pair: -(pair[0].slot.memory_mib // 1024) * pair[0].slot.on_gpu)
+    wanted = entry_of(placements[0][0].spec.run.task).roles if placements else ()
+    each = max(1, len(placements) // NODES_A_ROLE)
+    dealt = [role for role in wanted for _ in range(each)][: len(placements) - 1]
+    return {node.peer_id: role for (_, node), role in zip(placements, dealt, strict=False)}

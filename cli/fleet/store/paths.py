@@ -43,6 +43,7 @@ class FleetPaths:
         self._state, self._data = state_folder(), data_folder()
         self.host_keys = self._state / "host-keys"
         self.local_host = self._data / "host"
+        self.tasks = self._data / "tasks"
 
     def runtime_file(self, suffix: str) -> Path:
         return _private(self._state / "run") / f"{self.name}.{suffix}"

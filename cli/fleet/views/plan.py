@@ -13,6 +13,7 @@ from fleet.plan import money
 from fleet.plan.placing import Assignment
 from fleet.views import offers
 from fleet.views.terminal import say, table
+from fleet_node.contract.catalogue import title_of
 
 
 def _gpu(node: Assignment) -> str | None:
@@ -30,7 +31,7 @@ def as_json(proposal: Proposal) -> dict[str, Any]:
                 "gpu": _gpu(node),
                 "model": node.model,
                 "vram_mib": node.slot.memory_mib if node.slot.on_gpu else None,
-                "task": node.task,
+                "task": title_of(node.task),
                 "resumes": node.resumes is not None,
                 **node.size.model_dump(),
             }
@@ -64,7 +65,7 @@ def _row(host: str, node: Assignment) -> tuple[object, ...]:
     size = node.size
     batch = f"{size.groups}x{node.training.num_generations} {'4-bit' if size.four_bit else size.precision}"
     where = offers.short_name(str(_gpu(node))) if node.slot.on_gpu else "CPU"
-    return host, where, node.model.rpartition("/")[2], node.task, batch, "resumes" if node.resumes else "new"
+    return host, where, node.model.rpartition("/")[2], title_of(node.task), batch, "resumes" if node.resumes else "new"
 
 
 def _show_money(proposal: Proposal, to: Console) -> None:

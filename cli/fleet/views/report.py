@@ -9,6 +9,7 @@ from fleet import units
 from fleet.ops.report import Account
 from fleet.outside import printable
 from fleet.views import chart
+from fleet_node.contract.catalogue import title_of
 
 _COLOURS = ["#2a78d6", "#e8710a", "#1a9e6e", "#c2479b", "#7b61d6", "#b08900", "#0e9bb5", "#d6453d"]
 
@@ -34,6 +35,7 @@ def _as_text(value: object) -> str:
 def render(account: Account) -> str:
     pages = jinja2.Environment(autoescape=True, finalize=_as_text, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.filters |= {
+        "task": title_of,
         "usd": units.usd,
         "clock": lambda at: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at)),
         "percent": units.percent,

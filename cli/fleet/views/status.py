@@ -86,6 +86,9 @@ def _lines(report: FleetReport, with_problems: bool, room: int) -> Iterator[Text
     for host in report.hosts:
         yield _host_line(host)
         yield from (_line(cells[node.name], widths, room) for node in host.nodes)
+    for node in (node for host in report.hosts for node in host.nodes if node.role not in (None, "solver")):
+        kept = f": {node.proposals_kept} of {node.proposals} problems kept, at difficulty {_ratio(node.difficulty)}"
+        yield text(f"{node.name} also {f'proposes{kept}' if node.role == 'proposer' else 'evaluates'}", "dim")
     for host in report.hosts if with_problems else []:
         problems = [(host.name, host.problem), *((node.name, node.error) for node in host.nodes)]
         yield from (text(f"{name}: {problem}", "red") for name, problem in problems if problem)

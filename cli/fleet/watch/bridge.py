@@ -7,13 +7,13 @@ the hub's.
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from fleet.errors import HostError, Unreachable
 from fleet.hosts.link import Link, Pipe, splice
 from fleet.model import Node, Observation
 from fleet.ops.machine import Machine
-from fleet.plan.swarm import Listener, hubs, whom_to_call
+from fleet.plan.swarm import Listener, hubs, roles, whom_to_call
 from fleet_node.contract import files
 from fleet_node.contract.spec import Members
 
@@ -22,14 +22,15 @@ log = logging.getLogger(__name__)
 
 class Bridge:
     def __init__(self) -> None:
-        self._peer_ids: frozenset[str] = frozenset()
+        self._members = Members()
         self._hubs: list[Listener] = []
         self._links: dict[str, Link] = {}
         self._listeners: dict[str, list[Listener]] = {}
 
-    def keep_current(self, placed: Iterable[Node]) -> None:
+    def keep_current(self, placed: Sequence[Node]) -> None:
         """Once for all hosts, so that the cost of a poll does not grow with the fleet."""
-        self._peer_ids, self._hubs = frozenset(node.peer_id for node in placed), hubs(self._everyone())
+        self._members = Members(peer_ids=frozenset(node.peer_id for node in placed), roles=roles(placed))
+        self._hubs = hubs(self._everyone())
 
     @contextlib.contextmanager
     def joined(self, machine: Machine) -> Iterator[Callable[[Observation], None]]:
@@ -57,7 +58,7 @@ class Bridge:
                     forwards[peer.peer_id] = self._open_forward(machine, peer.peer_id)
                 if port := peer.port if peer.host == host else forwards[peer.peer_id]:
                     routes[peer.peer_id] = port
-            members, folder = Members(peer_ids=self._peer_ids, routes=routes), machine.folder(node)
+            members, folder = self._members.but(routes=routes), machine.folder(node)
             if told.get(folder) != members:
                 try:
                     machine.link.write(f"{folder}/{files.MEMBERS}", members.model_dump_json().encode())

@@ -81,7 +81,7 @@ class Duties:
     def _keep_polling(self) -> None:
         self._pollers = {name: poller for name, poller in self._pollers.items() if poller.is_alive()}
         placed = self._store.placed_nodes()
-        self._bridge.keep_current(node for nodes in placed.values() for node in nodes)
+        self._bridge.keep_current([node for nodes in placed.values() for node in nodes])
         for name in placed.keys() - self._pollers.keys():
             self._pollers[name] = Poller(self._store, name, self._bridge, self._bandwidth)
             self._pollers[name].start()

@@ -14,6 +14,7 @@ from fleet.outside import printable
 from fleet.plan import money
 from fleet.readings import Vitals
 from fleet.store.fleets import Store
+from fleet_node.contract.catalogue import title_of
 from fleet_node.contract.metrics import Labelled, NodeCollector, family
 
 PORTS = (*range(9470, 9490), 0)
@@ -103,7 +104,7 @@ class FleetCollector(Collector):
         for node in one.nodes:
             assert node.placement
             name, run, card = {"node": node.name}, node.placement.spec.run, node.placement.slot.card
-            about = {"model": run.weights.name, "task": run.task, "gpu": str(card.index) if card else ""}
+            about = {"model": run.weights.name, "task": title_of(run.task), "gpu": str(card.index) if card else ""}
             yield "node_info", name | about, 1
             yield "node_state", name | {"state": one.seen.state(host, node)}, 1
             yield "node_possible_peers", name, one.possible_peers

@@ -84,7 +84,7 @@ class Outlets:
         if self._ask is None:
             logbook.require_login()
             own = {"WANDB_DIR": str(self._store.paths.scratch("logs")), "WANDB_ERROR_REPORTING": "false"}
-            program = Workbench(self._store, _quietly).without_torch("wandb", "logbook", own | logbook.variables())
+            program = Workbench(self._store, _quietly).program(["wandb"], "logbook", own | logbook.variables())
             self._ask = self._client.enter_context(program)
         return self._ask
 

@@ -59,6 +59,29 @@ class Conversion(Value):
     """A folder for a merged model, and a file for a GGUF."""
 
 
+class Preparation(Value):
+    """Check a task. If its problems are a list, write them into the folder."""
+
+    task: str
+    folder: Path
+
+
+class Prepared(Value):
+    problems: Count = 0
+    held_out: Count = 0
+    dropped: dict[str, Count] = {}
+
+
+class Scoring(Value):
+    task: str
+    file: Path
+
+
+class Score(Value):
+    reward: float
+    correct: bool
+
+
 class Installation(Value):
     folder: Path
 
@@ -78,3 +101,4 @@ class Event(Value):
     text: str | None = None
     result: str | None = None
     error: str | None = None
+    is_bad_input: bool = False

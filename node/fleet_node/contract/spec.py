@@ -6,6 +6,7 @@ from fleet_node.contract.value import Port, Positive, Value
 
 Device = Literal["cpu", "cuda"]
 Precision = Literal["fp32", "bf16", "fp16"]
+Role = Literal["solver", "proposer", "evaluator"]
 
 
 class Weights(Value):
@@ -91,3 +92,5 @@ class Members(Value):
     peer_ids: frozenset[str] = frozenset()
     routes: dict[str, Port] = {}
     """The loopback port that leads to each member that this node calls."""
+    roles: dict[str, Role] = {}
+    """Of those that are more than solvers."""

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from fleet_node.contract.spec import Role
 from fleet_node.contract.value import Count, Port, Value
 
 HEARTBEAT_SECONDS = 1.0
@@ -13,7 +14,18 @@ START_SECONDS = 3600.0
 """For downloading and loading a model."""
 NO_SIGNAL_AFTER_STEPS = 20
 
-Refusal = Literal["malformed", "forged", "non-member", "held-out", "too-long", "no-signal"]
+Refusal = Literal[
+    "malformed",
+    "forged",
+    "non-member",
+    "held-out",
+    "too-long",
+    "no-signal",
+    "unknown-problem",
+    "unscored",
+    "not-its-role",
+    "bad-problem",
+]
 Health = Literal["starting", "training", "no-signal", "finished", "stalled", "failed", "down"]
 UNDER_WAY = ("training", "no-signal", "finished")
 
@@ -32,6 +44,10 @@ class Progress(Value):
     loss: float | None = None
     accuracy: float | None = None
     first_accuracy: float | None = None
+    proposals: Count = 0
+    proposals_kept: Count = 0
+    difficulty: float | None = None
+    """What it asks of its proposals, from 1 to 5."""
 
 
 class NodeStatus(Value):
@@ -57,6 +73,7 @@ class NodeStatus(Value):
     """When it last got further with the judge's exam, during which it takes no step."""
     checkpoint_step: Count | None = None
     swarm_port: Port | None = None
+    role: Role | None = None
     peers: Count = 0
     groups_refused: dict[Refusal, Count] = {}
     resident_bytes: Count | None = None

@@ -16,7 +16,7 @@ class Refusal(Exception):
     """Its message is for the user."""
 
 
-def serve(kind: type[Job], work: Callable[[Job, Say], str]) -> None:
+def serve(kind: type[Job], work: Callable[[Job, Say], str], bad_input: type[Exception] | None = None) -> None:
     """It ends with its input, or when it next speaks after its caller has gone."""
     events = os.fdopen(int(sys.argv[1]), "w", encoding="utf-8")  # not the output, where libraries print
     os.set_inheritable(events.fileno(), False)
@@ -28,4 +28,7 @@ def serve(kind: type[Job], work: Callable[[Job, Say], str]) -> None:
         try:
             send(Event(result=work(kind.model_validate_json(line), lambda text: send(Event(text=text)))))
         except Exception as error:
-            send(Event(error=str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"))
+            is_bad_input = bad_input is not None and isinstance(error, bad_input)
+            is_for_user = is_bad_input or isinstance(error, Refusal | OSError)
+            text = str(error) if is_for_user else f"{type(error).__name__}: {error}"
+            send(Event(error=text.encode(errors="replace").decode(), is_bad_input=is_bad_input))

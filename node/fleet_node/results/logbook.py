@@ -2,6 +2,7 @@
 
 import wandb
 
+from fleet_node.contract.catalogue import title_of
 from fleet_node.contract.jobs import Logbook
 from fleet_node.contract.metrics import SERIES
 from fleet_node.results import jobs
@@ -19,7 +20,7 @@ def log(entry: Logbook, say: jobs.Say) -> str:
             id=run.id,
             name=f"{entry.fleet}/{entry.node}",
             group=entry.fleet,
-            config={"model": run.weights.public_name, "task": run.task, **run.lora.model_dump()},
+            config={"model": run.weights.public_name, "task": title_of(run.task), **run.lora.model_dump()},
             resume="allow",
             reinit="create_new",
             settings=wandb.Settings(console="off", silent=True, **_ONLY_METRICS),

@@ -1,12 +1,14 @@
 """What members send each other. Every field is bounded, because every sender is a stranger."""
 
 import hashlib
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, TypeAdapter
 
+from fleet_node.contract.exercise import Exercise
 from fleet_node.contract.identity import Identity
-from fleet_node.contract.value import Value
+from fleet_node.contract.spec import Role
+from fleet_node.contract.value import Count, Value
 
 MAX_GROUP_BYTES = 128 * 1024
 MAX_GROUPS_A_MESSAGE = 32
@@ -19,16 +21,57 @@ class SharedRollout(Value):
     finished: bool
 
 
-class SharedGroup(Value):
+ProblemId = Annotated[int, Field(ge=0, lt=2**63)]
+Ticket = Annotated[str, Field(max_length=32)]
+
+
+class _Body(Value):
+    task: str = Field(max_length=4096)
+
+
+class SharedGroup(_Body):
     """It names a problem and carries no question or reward: the receiver rebuilds and scores it."""
 
-    task: str = Field(max_length=200)
-    problem_id: int = Field(ge=0, lt=2**31)
+    kind: Literal["group"] = "group"
+    problem_id: ProblemId
     rollouts: list[SharedRollout] = Field(min_length=2, max_length=64)
 
 
+class Proposal(_Body):
+    kind: Literal["proposal"] = "proposal"
+    exercise: Exercise
+
+
+class SolveRates(_Body):
+    """How a solver did on proposed problems."""
+
+    kind: Literal["solve-rates"] = "solve-rates"
+    step: Count
+    rates: dict[ProblemId, Annotated[float, Field(ge=0, le=1)]] = Field(max_length=64)
+
+
+class Submission(_Body):
+    kind: Literal["submission"] = "submission"
+    evaluator: str = Field(max_length=64)
+    ticket: Ticket
+    problem_id: ProblemId
+    texts: list[str] = Field(max_length=64)
+
+
+class Verdict(_Body):
+    kind: Literal["verdict"] = "verdict"
+    ticket: Ticket
+    are_right: list[bool] = Field(max_length=64)
+    """Empty where the evaluator does not know the problem."""
+
+
+Note = Proposal | SolveRates | Submission | Verdict
+BODY: TypeAdapter[SharedGroup | Note] = TypeAdapter(Annotated[SharedGroup | Note, Field(discriminator="kind")])
+ONLY_FROM: dict[type, Role] = {Proposal: "proposer", Verdict: "evaluator"}
+
+
 class Envelope(Value):
-    """A group signed by its author, so that any member can pass it on."""
+    """A group or a note, signed by its author, so that any member can pass it on."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 

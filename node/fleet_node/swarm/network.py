@@ -81,7 +81,7 @@ class Network:
                 addresses = await asyncio.wait_for(p2p.get_visible_maddrs(latest=True), _CALL_SECONDS)
                 self.port = self._last_port = int(addresses[0]["tcp"])
                 members = self._read_members()
-                self._pool.members = members.peer_ids
+                self._pool.members, self._pool.roles = members.peer_ids, members.roles
                 for peer, port in members.routes.items():
                     if peer not in calls or calls[peer].done():
                         calls[peer] = asyncio.create_task(self._call(p2p, peer, port))

@@ -8,9 +8,10 @@ from collections import Counter, deque
 from pydantic import ValidationError
 
 from fleet_node.contract.identity import Identity, is_signed_by, peer_id_of
+from fleet_node.contract.spec import Role
 from fleet_node.contract.status import Refusal
 from fleet_node.swarm import messages
-from fleet_node.swarm.messages import Envelope, Exchange, SharedGroup
+from fleet_node.swarm.messages import Envelope, Exchange, Note, SharedGroup
 
 _HELD = 64
 _REMEMBERED = 20_000
@@ -22,19 +23,21 @@ class Pool:
 
     def __init__(self, identity: Identity, task: str) -> None:
         self.members: frozenset[str] = frozenset()
+        self.roles: dict[str, Role] = {}
         self._identity = identity
         self.peer_id = identity.peer_id
         self._task = task
         self._lock = threading.RLock()
         self._held: deque[tuple[str, Envelope]] = deque(maxlen=_HELD)
         self._inbox: deque[SharedGroup] = deque(maxlen=_HELD)
+        self._notes: deque[tuple[str, Note]] = deque(maxlen=4 * _HELD)
         self._seen: dict[str, None] = {}
         self._known_to: dict[str, set[str]] = {}
         self._heard: dict[str, float] = {}
         self._refused: Counter[Refusal] = Counter()
 
-    def publish(self, group: SharedGroup) -> None:
-        body = group.model_dump_json().encode()
+    def publish(self, content: SharedGroup | Note) -> None:
+        body = content.model_dump_json().encode()
         if len(body) <= messages.MAX_GROUP_BYTES:
             envelope = Envelope.seal(body, self._identity)
             with self._lock:
@@ -46,6 +49,11 @@ class Pool:
         with self._lock:
             return self._inbox.pop() if self._inbox else None
 
+    def take_notes(self) -> list[tuple[str, Note]]:
+        """Each after its author, oldest first."""
+        with self._lock:
+            return [self._notes.popleft() for _ in range(len(self._notes))]
+
     def refuse(self, reason: Refusal) -> None:
         with self._lock:
             self._refused[reason] += 1
@@ -54,10 +62,10 @@ class Pool:
         with self._lock:
             return dict(self._refused)
 
-    def peer_count(self) -> int:
+    def heard_lately(self) -> list[str]:
         since = time.monotonic() - _HEARD_WITHIN_SECONDS
         with self._lock:
-            return sum(at > since for at in self._heard.values())
+            return [peer for peer, at in self._heard.items() if at > since]
 
     def message_for(self, peer: str) -> bytes:
         with self._lock:
@@ -95,14 +103,20 @@ class Pool:
         if not is_signed_by(envelope.public_key, envelope.body, envelope.signature):
             return "forged"
         try:
-            group = SharedGroup.model_validate_json(envelope.body)
+            content = messages.BODY.validate_json(envelope.body)
         except ValidationError:
             return "malformed"
+        if (role := messages.ONLY_FROM.get(type(content))) and self.roles.get(author) != role:
+            return "not-its-role"
         self._held.append((envelope.id, envelope))
         if author != self.peer_id:  # its own groups come back after a restart
             self._heard[author] = time.monotonic()
-            if group.task == self._task:
-                self._inbox.append(group)
+            if content.task != self._task:
+                return None
+            if isinstance(content, SharedGroup):
+                self._inbox.append(content)
+            else:
+                self._notes.append((author, content))
         return None
 
     def _remember(self, id: str) -> None:

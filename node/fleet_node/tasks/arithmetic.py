@@ -1,8 +1,9 @@
 """Sums and differences of two numbers below 20: a task that a small model learns in minutes."""
 
-from typing import Any
+import re
 
-from fleet_node.tasks.task import Problem, Task, ends_with_number
+from fleet_node.tasks.answers import ends_with_number
+from fleet_node.tasks.task import Problem, Row, Task
 
 _BELOW = 20
 
@@ -15,5 +16,10 @@ class Arithmetic(Task):
         sign, answer = ("-", a - b) if subtract else ("+", a + b)
         return Problem(id, f"What is {a} {sign} {b}?", {"answer": answer})
 
-    def reward(self, completions: list[str], **columns: Any) -> list[float]:
-        return [float(ends_with_number(*pair)) for pair in zip(completions, columns["answer"], strict=True)]
+    def reward(self, problem: Problem, completion: str) -> float:
+        return float(ends_with_number(completion, problem.columns["answer"]))
+
+    def from_row(self, row: Row) -> Problem:
+        if re.fullmatch(r"-?[0-9]{1,100}", answer := str(row.get("answer")).strip()):
+            return Problem(0, str(row.get("question", "")), {"answer": answer})
+        return super().from_row(row)

@@ -8,7 +8,8 @@ from abc import abstractmethod
 from types import ModuleType
 from typing import Any, ClassVar
 
-from fleet_node.tasks.task import PROBLEM_IDS, Problem, Task, ends_with_number
+from fleet_node.tasks.answers import ends_with_number, tagged
+from fleet_node.tasks.task import PROBLEM_IDS, Problem, Row, Task
 
 # reasoning-gym imports pycosat for a puzzle that is in no mix here. It builds only from C source, so it is not locked.
 sys.modules.setdefault("pycosat", ModuleType("pycosat"))
@@ -36,9 +37,15 @@ class _Mix(Task):
             entry = self.datasets[part][id]
         return Problem(id, entry["question"].strip() + self.instruction, {"part": part, "entry": entry})
 
-    def reward(self, completions: list[str], **columns: Any) -> list[float]:
-        rows = zip(completions, columns["part"], columns["entry"], strict=True)
-        return [float(self.is_right(*row)) for row in rows]
+    def reward(self, problem: Problem, completion: str) -> float:
+        return float(self.is_right(completion, **problem.columns))
+
+    def from_row(self, row: Row) -> Problem:
+        """An entry as reasoning-gym makes it, or an id."""
+        names, about = [name for name, _ in self.parts], row.get("metadata")
+        if isinstance(about, dict) and about.get("source_dataset") in names and "answer" in row:
+            return Problem(0, str(row.get("question")), {"part": names.index(about["source_dataset"]), "entry": row})
+        return super().from_row(row)
 
     @abstractmethod
     def is_right(self, completion: str, part: int, entry: dict[str, Any]) -> bool: ...
@@ -78,10 +85,7 @@ class Reasoning(_Mix):
     ]
 
     def is_right(self, completion: str, part: int, entry: dict[str, Any]) -> bool:
-        before, closed, _ = completion.rpartition("</answer>")
-        _, opened, answer = before.rpartition("<answer>")
-        answer = answer.strip()
-        if not (opened and closed and 0 < len(answer) <= _LONGEST_ANSWER):
+        if not (answer := tagged(completion)) or len(answer) > _LONGEST_ANSWER:
             return False
         if self.parts[part][0] == "binary_matrix":
             # Its own verifier calls eval() on a wrong answer, which would run a peer's text as code.

@@ -28,6 +28,7 @@ class Group:
     prompt: Tokens
     rollouts: Sequence[Rollout]
     rewards: Sequence[float]
+    least_spread: float = 0.0
 
     @property
     def has_signal(self) -> bool:
@@ -39,7 +40,7 @@ class Group:
 
     def advantages(self) -> dict[Tokens, float]:
         """The summed advantage of each distinct completion."""
-        mean, spread = statistics.fmean(self.rewards), statistics.stdev(self.rewards) + 1e-4
+        mean, spread = statistics.fmean(self.rewards), max(statistics.stdev(self.rewards), self.least_spread) + 1e-4
         summed: dict[Tokens, float] = defaultdict(float)
         for rollout, reward in zip(self.rollouts, self.rewards, strict=True):
             summed[rollout.tokens] += (reward - mean) / spread

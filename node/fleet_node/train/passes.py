@@ -12,10 +12,18 @@ from fleet_node.train.layouts import ATTENTION, Decoding, Layout, Tree
 
 Tokens = tuple[int, ...]
 _FULL_ATTENTION = {"llama", "qwen2", "qwen3"}
+OnEnd = Callable[[int, list[int]], None]
+"""May be told of a prompt's place and its new tokens as soon as they have ended."""
+
+
+def _unheeded(place: int, tokens: list[int]) -> None:
+    pass
 
 
 class Passes(Protocol):
-    def sample(self, prompts: Sequence[Tokens], max_tokens: int, temperature: float) -> list[list[int]]:
+    def sample(
+        self, prompts: Sequence[Tokens], max_tokens: int, temperature: float, on_end: OnEnd = _unheeded
+    ) -> list[list[int]]:
         """New tokens for each prompt. Whatever follows an end token means nothing."""
 
     def states(self, prompt: Tokens, completions: Sequence[Tokens]) -> Tensor:
@@ -53,7 +61,9 @@ class SharedPasses:
         model.set_attn_implementation(ATTENTION)
         self._model, self._should_stop = model, should_stop
 
-    def sample(self, prompts: Sequence[Tokens], max_tokens: int, temperature: float) -> list[list[int]]:
+    def sample(
+        self, prompts: Sequence[Tokens], max_tokens: int, temperature: float, on_end: OnEnd = _unheeded
+    ) -> list[list[int]]:
         model, ends = self._model, self._model.generation_config.eos_token_id
         branch_of = {prompt: branch for branch, prompt in enumerate(dict.fromkeys(prompts))}
         trunk = _common_start([prompt[:-1] for prompt in branch_of])
@@ -63,12 +73,12 @@ class SharedPasses:
 
         logits = model.lm_head(self._states(decoding)[0, tree.tips])[branch_of_row]
         completions: list[list[int]] = [[] for _ in prompts]
-        unfinished = completions
+        unfinished = list(range(len(prompts)))
         for length in itertools.count(1):
-            tokens = draw(logits, temperature)
-            for completion, token in zip(unfinished, tokens.tolist(), strict=True):
-                completion.append(token)
-            rows = [row for row, completion in enumerate(unfinished) if completion[-1] not in ends]
+            tokens, rows = draw(logits, temperature), []
+            for row, (place, token) in enumerate(zip(unfinished, tokens.tolist(), strict=True)):
+                completions[place].append(token)
+                on_end(place, completions[place]) if token in ends else rows.append(row)
             if not rows or length == max_tokens or self._should_stop():
                 break
             rows = decoding.keep(rows)
@@ -97,7 +107,9 @@ class PlainPasses:
     def __init__(self, model: Any, should_stop: Callable[[], bool]) -> None:
         self._model, self._should_stop = model, should_stop
 
-    def sample(self, prompts: Sequence[Tokens], max_tokens: int, temperature: float) -> list[list[int]]:
+    def sample(
+        self, prompts: Sequence[Tokens], max_tokens: int, temperature: float, on_end: OnEnd = _unheeded
+    ) -> list[list[int]]:
         rows = [torch.tensor(prompt, device=self._model.device) for prompt in prompts]
         input_ids = pad(rows, self._model.generation_config.pad_token_id, "left")
         output = self._model.generate(

@@ -132,13 +132,35 @@ class Policy:
         tokens = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids
         return Rollout(tuple(tokens + self.end_tokens[:1] * finished), text, finished)
 
-    def complete(self, prompts: Sequence[Tokens], max_tokens: int, temperature: float) -> list[Rollout]:
-        """One rollout for each prompt. A temperature of 0 is greedy."""
+    def complete(
+        self,
+        prompts: Sequence[Tokens],
+        max_tokens: int,
+        temperature: float,
+        on_end: Callable[[int, str], None] = lambda place, text: None,
+    ) -> list[Rollout]:
+        """One rollout for each prompt. A temperature of 0 is greedy. `on_end` may hear of some before all are done."""
+        ended: dict[int, Rollout] = {}
+
+        def note(place: int, row: list[int]) -> None:
+            ended[place] = self._rollout(row)
+            on_end(place, ended[place].text)
+
         self.model.eval()
         with torch.no_grad(), self.autocast():
-            rows = self._passes.sample(prompts, max_tokens, temperature)
+            rows = self._passes.sample(prompts, max_tokens, temperature, note)
         self.check_stop()
-        return [self._rollout(row) for row in rows]
+        return [ended.get(place) or self._rollout(row) for place, row in enumerate(rows)]
+
+    def says_yes(self, question: str) -> bool:
+        """Whether the base model would sooner begin its answer with Yes than with No."""
+        self.check_stop()
+        words = [self.retokenise(word, finished=False).tokens[:1] for word in ("Yes", "No")]
+        self.model.eval()
+        with torch.no_grad(), self.untrained():
+            states = self.states(self.prompt_tokens(question), words)
+            yes, no = self.log_probs(states, torch.tensor(words, device=self.device)[:, 0], 1.0)
+        return bool(yes > no)
 
     def states(self, prompt: Tokens, completions: Sequence[Tokens]) -> torch.Tensor:
         """What predicts each token of each completion in turn, with a gradient."""

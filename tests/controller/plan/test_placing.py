@@ -3,12 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.model import Base
-from fleet.plan import sizing
+from fleet.plan import sizing, swarm
 from fleet.plan.placing import DoesNotFit, Job, share_out
 from fleet.plan.swarm import Listener, hubs, whom_to_call
 from fleet.settings import Settings
 from fleet_node.contract.footprint import peak_mib
 from fleet_node.contract.spec import Lora, Weights
+from tests import builders
 from tests.builders import card, facts, node, slot
 
 JOB = Job(Settings(), None)
@@ -86,3 +87,15 @@ def test_a_few_calls_join_every_node(hosts):
     for _ in listeners:
         joined = joined.union(*(group for group in calls if group & joined))
     assert joined == set(listeners) and max(map(len, calls)) <= 5
+
+
+def test_the_largest_cards_take_a_tasks_roles_and_one_node_only_solves():
+    def roles(task, *sizes):
+        nodes = [builders.node(f"n{n}", host="h", task=task, where=builders.slot(gib)) for n, gib in enumerate(sizes)]
+        return swarm.roles(nodes)
+
+    assert roles("code", 8, 24) == roles("codezero", 24) == roles("codezero") == {}
+    assert roles("codezero", 8, 24, 12) == {"Qmn1": "proposer"}
+    assert roles("codezero", *[8] * 6, 12, 24) == {"Qmn6": "proposer", "Qmn7": "proposer"}
+    assert roles("codezero-judged", 8, 24) == {"Qmn1": "evaluator"}
+    assert roles("codezero-judged", 12, 24, 8) == {"Qmn1": "evaluator", "Qmn0": "proposer"}

@@ -2,6 +2,7 @@
 is_root_or_can_be() { [ "$(id -u)" = 0 ] || { [ "$is_local" = no ] && sudo -n true; }; }
 in_container() { [ -e /.dockerenv ] || [ -e /run/.containerenv ] || grep -qE 'docker|kubepods' /proc/1/cgroup; }
 has_python() { [ "$is_local" = yes ] || python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 8))'; }
+lacks_landlock() { [ "$(uname)" != Linux ] || perl -e 'exit(syscall(444, 0, 0, 1) > 0)'; }
 has_nvidia_card() { cat /sys/bus/pci/devices/*/modalias | grep -q '^pci:v000010DE.*bc03'; }
 
 say root "$root"
@@ -11,6 +12,7 @@ say gid "$(id -g)"
 say_if can_be_root is_root_or_can_be
 say_if has_apt has apt-get
 say_if has_python has_python
+say_if lacks_landlock lacks_landlock
 say_if in_container in_container
 say_if has_toolkit has nvidia-container-runtime-hook
 

@@ -1,12 +1,13 @@
 """The files that a command line names: those that go to the other machine, and those that come back."""
 
+import contextlib
 import shutil
 import tarfile
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fleet import assets, config
+from fleet import assets, config, task_names
 from fleet.errors import BadInput, HostError
 from fleet.hosts.link import CHUNK_BYTES, Link, at
 from fleet.ops import files, models
@@ -39,8 +40,12 @@ class Luggage:
             self.beside[config.FLEET_YAML.name] = config.FLEET_YAML
         for flag in _READ.get(self._command, ()):
             option = in_file.get(flag.removeprefix("--").replace("-", "_"))
-            if (name := self._value(flag) or (option and option.words[0])) and (sent := self._send(flag, name, say)):
+            if (name := self._value(flag) or (option and option.words[0])) and (sent := self._carried(flag, name, say)):
                 self._set(flag, sent)
+        if self._command == "task" and self.words[1:2] == ["score"]:
+            for index, word in enumerate(self.words[2:], start=2):
+                if self.words[index - 1] != "--name" and not word.startswith("-"):
+                    self.words[index] = self._carried("--task", word, say) or word
         if self._command == "identity import":
             for index, word in enumerate(self.words[2:], start=2):
                 if self.words[index - 1] != "--name" and Path(word).is_file():
@@ -59,6 +64,14 @@ class Luggage:
 
     def _set(self, flag: str, value: str) -> None:
         self.words += [flag, value]  # the last one wins
+
+    def _carried(self, flag: str, name: str, say: Callable[[str], None]) -> str | None:
+        if flag != "--task" or Path(name).expanduser().is_file():
+            return self._send(flag, name, say)
+        with contextlib.suppress(ValueError):  # the command says what is wrong
+            if (task := task_names.read(name)).files:
+                return f"{task.kind}:" + "|".join(self._send(flag, one, say) or one for one in task.sources)
+        return None
 
     def _send(self, flag: str, name: str, say: Callable[[str], None]) -> str | None:
         """It is kept there, under a digest, because the fleet stores its path. What is not here is left as named."""

@@ -9,6 +9,7 @@ from fleet.ops import models
 from fleet.ops.results.export import gguf_name
 from fleet.ops.results.runs import Saved
 from fleet.readings import Curve, Pushed
+from fleet_node.contract.catalogue import title_of
 
 _TEXT = """---
 {metadata}---
@@ -59,7 +60,7 @@ def card(repository: str, saved: Saved, curve: Curve | None, pushed: Pushed) -> 
         repository=repository,
         base=_as_text(run.weights.public_name),
         revision=run.weights.revision,
-        task=run.task,
+        task=title_of(run.task),
         progress=progress,
         lora=run.lora,
         before=units.percent(progress.first_accuracy) or "unknown",

@@ -77,7 +77,7 @@ def _convert(
     (adapter := draft / "adapter").mkdir()
     write_adapter(saved, adapter, "")  # a copy, because the watcher prunes checkpoints meanwhile
     model, whole = bench.trained(saved).but(adapter=adapter.absolute()), draft / gguf_name("F16")
-    with bench.without_torch("export", "export") as ask:
+    with bench.program(["export"], "export") as ask:
         modelfile = ask(
             Conversion(model=model, format=format, out=(whole if format == "gguf" else draft).absolute()), say
         )

@@ -19,6 +19,7 @@ from fleet.ops.results.workbench import Workbench
 from fleet.plan import judging
 from fleet.store.fleets import Store
 from fleet_node.contract import files
+from fleet_node.contract.catalogue import TaskName
 from fleet_node.contract.jobs import Exam, Marks, Sitting
 from fleet_node.contract.status import UNDER_WAY
 from fleet_node.contract.value import Value
@@ -56,6 +57,12 @@ Sat = tuple[Marks, str]
 
 def _base_of(run: Chosen) -> tuple[str, str]:
     return run.record.run.task, run.record.run.weights.revision
+
+
+def _title(run: Chosen, others: Sequence[Chosen]) -> str:
+    """Two versions of a file are two exams."""
+    name, rest = TaskName.parse(run.record.run.task), {TaskName.parse(one.record.run.task) for one in others}
+    return name.title + f" {name.digest[:6]}" * any(one.title == name.title for one in rest - {name})
 
 
 class Judge:
@@ -126,7 +133,7 @@ class Judge:
 
     def _standings(self, judged: Sequence[Chosen], sat: dict[str, Sat]) -> list[Standing]:
         def standing(run: Chosen, marks: str, where: str) -> Standing:
-            about = {"task": run.record.run.task, "model": run.record.run.weights.name, "problems": len(marks)}
+            about = {"task": _title(run, judged), "model": run.record.run.weights.name, "problems": len(marks)}
             return Standing(
                 node=None, accuracy=judging.accuracy(marks), interval=judging.interval(marks), sat_on=where, **about
             )

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from fleet.errors import BadInput, FleetError
+from fleet.errors import BadInput, FleetError, unknown
 from fleet.model import Host, Node, RunRecord
 from fleet.ops import choosing
 from fleet.ops.parallel import on_each
 from fleet.plan import spending
-from fleet.settings import unknown
 from fleet.store.fleets import Store
 from fleet_node.contract import checkpoint, files
+from fleet_node.contract.catalogue import title_of
 from fleet_node.contract.checkpoint import Manifest
 from fleet_node.contract.value import Value
 
@@ -78,7 +78,7 @@ def describe(store: Store, runs: Sequence[Chosen]) -> list[RunReport]:
                 id=one.id,
                 node=one.node.name,
                 state="running" if one.is_placed else "retired" if one.record.retired else "stopped",
-                task=run.task,
+                task=title_of(run.task),
                 model=run.weights.name,
                 step=latest and latest.step,
                 first_accuracy=latest and latest.first_accuracy,
@@ -118,7 +118,9 @@ def _present(store: Store, newest: list[Chosen]) -> list[Chosen]:
     """Those that run, or that ran last. A spare identity's older run may be of an easier task, and so score higher."""
     fleet = store.fleet()
     lately = [
-        one for one in newest if one.id in fleet.first_steps and fleet.settings.task in (None, one.record.run.task)
+        one
+        for one in newest
+        if one.id in fleet.first_steps and (fleet.task or fleet.settings.task) in (None, one.record.run.task)
     ]
     return [one for one in newest if one.is_placed] or [one for one in lately if not one.record.retired] or newest
 

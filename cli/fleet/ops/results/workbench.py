@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from fleet import assets, units
 from fleet.config import environment_without_secrets
-from fleet.errors import FleetError, HostError
+from fleet.errors import BadInput, FleetError, HostError
 from fleet.hosts import probe
 from fleet.hosts.local import LocalLink
 from fleet.model import Facts
@@ -24,7 +24,7 @@ from fleet.plan import hardware, sizing
 from fleet.plan.placing import Job
 from fleet.settings import Settings
 from fleet.store.fleets import Store
-from fleet_node.contract.catalogue import TASKS
+from fleet_node.contract.catalogue import TASKS_VARIABLE, entry_of
 from fleet_node.contract.jobs import Event, Installation, Trained
 from fleet_node.contract.spec import Size
 from fleet_node.contract.value import Value
@@ -69,23 +69,26 @@ class Workbench:
         facts, record, job = self.facts(), saved.of.record, Job(Settings(), None)
         cards = [card for card in facts.cards if not hardware.card_fault(card, facts.driver_major)]
         slots = [*job.slots(cards, 0, facts.ram_mib), *job.slots([], 1, facts.ram_mib)]
-        training = TASKS[record.run.task].training
+        training = entry_of(record.run.task).training
         for slot in (slot.but(cpu_has_bf16=facts.cpu_has_bf16) for slot in slots):
             if size := sizing.best_fit(record.shape, record.run.lora, training, slot):
                 break
         else:
             raise FleetError(f"{record.run.weights.name} does not fit this machine's free memory; try `fleet export`")
         build = (hardware.torch_builds(facts.driver_major, cards) or hardware.ALL_BUILDS)[0]
-        locks = [build, *TASKS[record.run.task].locks, *["4bit"] * size.four_bit]
+        locks = [build, *entry_of(record.run.task).locks, *["4bit"] * size.four_bit]
         model, python = self.trained(saved), self._python(assets.environment_name(build), locks)
         with self._program(python, module, {"CUDA_VISIBLE_DEVICES": slot.card.uuid if slot.card else ""}) as ask:
             yield ask, model, size
 
-    def without_torch(
-        self, lock: str, module: str, variables: Mapping[str, str] | None = None
+    def program(
+        self, locks: Sequence[str], module: str, variables: Mapping[str, str] | None = None, folder: Path | None = None
     ) -> contextlib.AbstractContextManager[Ask]:
-        name = f"{lock}-{assets.digest((assets.ROOT / f'node/locks/{lock}.txt').read_bytes())}"
-        return self._program(self._python(name, [lock]), module, variables or {})
+        """It runs in `folder`. If the first lock is a torch build, the environment is that of a local node."""
+        pins = [(assets.ROOT / f"node/locks/{lock}.txt").read_bytes() for lock in locks]
+        is_nodes = locks[0] in hardware.ALL_BUILDS
+        name = assets.environment_name(locks[0]) if is_nodes else f"{locks[0]}-{assets.digest(*pins)}"
+        return self._program(self._python(name, locks), module, variables or {}, folder)
 
     def llama_program(self, name: str) -> str:
         """The user's own if it is on the PATH."""
@@ -94,7 +97,7 @@ class Workbench:
         folder = (self._root / "envs").resolve() / "llama.cpp"
         with FileLock(folder.with_name("llama.cpp.lock")):
             if not (folder / "installed").exists():
-                with self.without_torch("export", "llama") as ask:
+                with self.program(["export"], "llama") as ask:
                     self._say("installing llama.cpp from conda-forge")
                     try:
                         ask(Installation(folder=folder), self._say)
@@ -116,17 +119,27 @@ class Workbench:
         return folder / "bin/python"
 
     @contextlib.contextmanager
-    def _program(self, python: Path, module: str, variables: Mapping[str, str]) -> Iterator[Ask]:
+    def _program(
+        self, python: Path, module: str, variables: Mapping[str, str], folder: Path | None = None
+    ) -> Iterator[Ask]:
         if not (code := self._root / code_folder()).is_dir():
             self._link.put(code_folder(), assets.node_files())
-        environment = environment_without_secrets() | {"PYTHONPATH": str(code), "HF_HUB_OFFLINE": "1", **variables}
+        folders = {"PYTHONPATH": str(code), TASKS_VARIABLE: str(self._store.paths.tasks)}
+        environment = environment_without_secrets() | folders | {"HF_HUB_OFFLINE": "1", **variables}
         ours, theirs = os.pipe()
         command = [str(python), "-P", "-m", f"fleet_node.results.{module}", str(theirs)]
         with (
             os.fdopen(ours, "rb") as events,
             tempfile.TemporaryFile() as log,
             subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment, bufsize=0, pass_fds=[theirs]
+                command,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                cwd=folder,
+                bufsize=0,
+                pass_fds=[theirs],
             ) as process,
         ):
             os.close(theirs)
@@ -137,7 +150,7 @@ class Workbench:
                     process.stdin.write(job.model_dump_json().encode() + b"\n")
                 for event in map(Event.model_validate_json, events):
                     if event.error:
-                        raise FleetError(event.error)
+                        raise (BadInput if event.is_bad_input else FleetError)(event.error)
                     if event.text is None:
                         return event.result or ""
                     say(event.text)
