@@ -1,12 +1,15 @@
-# A node's packages. The context is the node/ folder. fleet sends the node's own code at each start, so an image
-# stays current for as long as the locks do.
+# The packages of a node, or of a workload's runner. The context is the node/ folder. fleet sends its own code at each
+# start, so an image stays current for as long as the locks do.
 ARG BASE_IMAGE=ubuntu:24.04
 FROM ${BASE_IMAGE}
 
+USER root
+ARG PACKAGES=
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ca-certificates python3 python3-venv \
+    ${PACKAGES} \
  && rm -rf /var/lib/apt/lists/* \
- && useradd --create-home --uid 10001 --shell /bin/bash fleet
+ && { id fleet || useradd --create-home --non-unique --uid 10001 --shell /bin/bash fleet; }
 
 ARG ENVIRONMENT=node
 ARG LOCKS="cu128 4bit reasoning"

@@ -15,6 +15,8 @@ PLAYBOOKS = ROOT / "playbooks"
 IMAGE_LOCKS = ("4bit", "reasoning")
 """Every image has these, and those of its task."""
 _EXTRA_LOCKS = (*IMAGE_LOCKS, "maths", "games", "openenv")
+WORKLOAD = "workload"
+"""The lock that a workload's host gets in place of a torch build."""
 CONTROLLER = "controller"
 """The lock of fleet's own packages."""
 _ONLY_HERE = (CONTROLLER, "export", "wandb", "tasks", "datasets")
@@ -73,4 +75,5 @@ def code_digest() -> str:
 @functools.cache
 def environment_name(build: str) -> str:
     """It changes with the locks, and not with the code."""
-    return f"{build}-{digest(*(node_files()[f'locks/{lock}.txt'] for lock in (build, *_EXTRA_LOCKS)))}"
+    locks = [build] if build == WORKLOAD else [build, *_EXTRA_LOCKS]
+    return f"{build}-{digest(*(node_files()[f'locks/{lock}.txt'] for lock in locks))}"

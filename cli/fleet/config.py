@@ -13,9 +13,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from fleet.errors import BadInput, unknown
 from fleet.settings import MARKETS, Settings, TrainOptions
+from fleet.workload import Workload
 
 FLEET_YAML = Path("fleet.yaml")
 MAX_FILE_BYTES = 1024 * 1024
+_MOST_ITEMS = 1000
 _APART = ("fresh", "dry_run", "yes", "notify")
 """Options that are not in the ledger: three that apply to one `up`, and one that is a secret."""
 _KEYS = {field.alias or name for name, field in Settings.model_fields.items()}
@@ -25,7 +27,7 @@ _TOKENS_BY_ADDRESS = {"HF_ENDPOINT": ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"), "WA
 """Any folder can hold a .env, so an address in one is sent only a token from the same file."""
 _FROM_DOTENV = "FLEET_FROM_DOTENV"
 """Lists the variables that a .env has set. It is one itself, so that the watcher inherits it."""
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|FLEET_NOTIFY", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|FLEET_NOTIFY", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Option:
 
 
 Options = dict[str, Option]
-"""By key; those of the train block are `train.KEY`."""
+"""By key; those of a block are `train.KEY` or `workload.KEY`."""
 
 
 def _read_text(path: Path) -> str:
@@ -107,7 +109,7 @@ def from_file(path: Path = FLEET_YAML) -> Options:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else str(path)
         raise BadInput(f"{where}: not valid YAML: {getattr(error, 'problem', error)}") from error
-    return _block(path, document, {*_KEYS, *_APART}) if document else {}
+    return _block(path, document, {*_KEYS, *_APART, "run"}) if document else {}
 
 
 def _block(path: Path, block: yaml.Node, keys: set[str], prefix: str = "") -> Options:
@@ -128,12 +130,32 @@ def _block(path: Path, block: yaml.Node, keys: set[str], prefix: str = "") -> Op
         if key == "train":
             options |= _block(path, node, set(TrainOptions.model_fields), "train.")
             continue
+        if key == "workload" and not isinstance(node, yaml.ScalarNode):
+            options[key] = Option("none", f"{line}: {key}")  # the block takes the place of the stored one
+            options |= _block(path, node, set(Workload.model_fields), "workload.")
+            continue
+        if prefix == "workload.":
+            options[prefix + key] = Option(_nested(node, f"{line}: {key}"), f"{line}: {key}")
+            continue
         items = node.value if isinstance(node, yaml.SequenceNode) else [node]
         if not all(isinstance(item, yaml.ScalarNode) for item in items):
             raise BadInput(f"{line}: {key} takes plain values")
         values = [item.value.strip() for item in items]
         options[prefix + key] = Option(values if items is node.value else values[0], f"{line}: {key}")
     return options
+
+
+def _nested(node: yaml.Node, origin: str, depth: int = 0) -> Any:
+    if isinstance(node, yaml.ScalarNode):
+        return node.value.strip()
+    if depth > 1 or len(node.value) > _MOST_ITEMS // (1 + 99 * depth):
+        raise BadInput(f"{origin} has too many items or levels; put text with a colon or a bracket in quotes")
+    if isinstance(node, yaml.SequenceNode):
+        return [_nested(item, origin, depth + 1) for item in node.value]
+    pairs = {str(_nested(key, origin, 2)): _nested(value, origin, 2) for key, value in node.value}
+    if len(pairs) < len(node.value):
+        raise BadInput(f"{origin} has a name twice")
+    return pairs
 
 
 def is_on(options: Options, switch: str) -> bool:
@@ -147,20 +169,34 @@ def is_on(options: Options, switch: str) -> bool:
 
 def apply(options: Options, stored: Settings) -> Settings:
     """The stored settings with these options over them. `auto` or `none` puts one back to its default."""
-    values = stored.model_dump()
-    for key, option in options.items():
+    values, workload = stored.model_dump(), stored.workload.model_dump() if stored.workload else {}
+    for key, option in sorted(options.items(), key=lambda item: item[0] == "run"):  # the command goes over a block's
+        block, _, name = ("workload.run" if key == "run" else key).rpartition(".")
         if key in _APART:
             continue
-        block, name = (values["train"], key.removeprefix("train.")) if key.startswith("train.") else (values, key)
-        if option.is_reset:
-            del block[name]
+        if key in ("workload", "run") and option.is_reset:
+            workload = {}
+        elif key == "workload":
+            raise BadInput(f"{option.origin}: expected a block with `run:` in it, or none")
+        elif option.is_reset:
+            {"": values, "train": values["train"], "workload": workload}[block].pop(name, None)
         else:
-            block[name] = option.value
+            {"": values, "train": values["train"], "workload": workload}[block][name] = option.value
     try:
-        return Settings.model_validate(values)
+        return Settings.model_validate(values | {"workload": workload or None})
     except ValidationError as error:
-        first = error.errors()[0]
-        option = options[".".join(map(str, first["loc"][: 2 if first["loc"][0] == "train" else 1]))]
-        typed = ", ".join(option.value) if isinstance(option.value, list) else option.value
-        reason = first["msg"].removeprefix("Value error, ")
-        raise BadInput(f"{option.origin} {typed!r}: {reason[0].lower()}{reason[1:]}") from error
+        raise BadInput(_explained(error, options)) from error
+
+
+def _explained(error: ValidationError, options: Options) -> str:
+    first = error.errors()[0]
+    key = ".".join(map(str, first["loc"][: 2 if first["loc"][0] in ("train", "workload") else 1]))
+    if first["type"] == "missing":
+        return f"{options['workload'].origin} needs `run:`, its command, or --run"
+    option, reason = options.get(key) or options["run"], first["msg"].removeprefix("Value error, ")
+    as_given = ", ".join(option.words) if isinstance(option.value, list) else option.value
+    typed = first["input"] if key.startswith("workload.") else as_given
+    if isinstance(typed, dict):
+        reason += "; put a line that holds ': ' in quotes"
+    shown = f" {typed!r}" if key not in ("workload.env", "workload.answers") else ""  # these may hold secrets
+    return f"{option.origin}{shown}: {reason[0].lower()}{reason[1:]}"

@@ -6,6 +6,7 @@ from typing import Literal
 from fleet.market import Rental
 from fleet.settings import Address, Settings
 from fleet_node.contract.footprint import Shape
+from fleet_node.contract.program import CopySpec
 from fleet_node.contract.spec import NodeSpec, Run, Weights
 from fleet_node.contract.status import Health, NodeStatus
 from fleet_node.contract.value import Value
@@ -18,6 +19,13 @@ class Base(Value):
 
     weights: Weights
     shape: Shape
+
+
+class Bundle(Value):
+    """A workload's description and files, as they were at `up`."""
+
+    digest: str
+    setup: str
 
 
 class Tries(Value):
@@ -46,6 +54,7 @@ class Fleet(Value):
     """What `--model` resolved to."""
     task: str | None = None
     """What `--task` resolved to, with the digest of its problems."""
+    bundle: Bundle | None = None
     active: bool = False
     started_at: float = 0.0
     renting_since: float = 0.0
@@ -138,7 +147,7 @@ class RunRecord(Value):
 class Placement(Value):
     host: str
     slot: Slot
-    spec: NodeSpec
+    spec: NodeSpec | CopySpec
     runtime: RuntimeName
     software: str
     """A digest of the code and packages, so that an upgrade restarts the node."""
@@ -154,6 +163,18 @@ class Node(Value):
     generation: int = 0
     runs: tuple[RunRecord, ...] = ()
     placement: Placement | None = None
+    is_workloads: bool = False
+    """It last ran the workload, whose kept files go with it."""
+
+    @property
+    def run(self) -> Run | None:
+        """What it is training now."""
+        return self.placement.spec.run if self.placement and isinstance(self.placement.spec, NodeSpec) else None
+
+    @property
+    def copy_spec(self) -> CopySpec | None:
+        """How it is running the workload now."""
+        return self.placement.spec if self.placement and isinstance(self.placement.spec, CopySpec) else None
 
     @property
     def placement_name(self) -> str:
@@ -210,16 +231,18 @@ class Facts(Value):
     driver_major: int | None
     cards: tuple[Card, ...]
     gpu_error: str | None
+    packages: frozenset[str] = frozenset()
     present: frozenset[str]
     """Paths, of those that fleet puts on a host, that are there and whole."""
 
 
 class Software(Value):
-    """What a host's nodes need."""
+    """What a host's nodes need, or its workload."""
 
     runtime: RuntimeName
     build: str
-    extra_locks: tuple[str, ...]
-    on_gpu: bool
-    image: str | None
+    extra_locks: tuple[str, ...] = ()
+    on_gpu: bool = False
+    image: str | None = None
     base_image: str
+    apt: tuple[str, ...] = ()

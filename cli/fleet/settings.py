@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from fleet import task_names, units
 from fleet.errors import unknown
+from fleet.workload import IMAGE, Workload
 from fleet_node.contract.catalogue import entry_of
 from fleet_node.contract.spec import Lora, Training
 from fleet_node.contract.value import Value
@@ -17,7 +18,6 @@ MARKETS = ("octa", "quickpod", "vast", "runpod")
 QUANTS = ("F16", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K")
 STOCK_IMAGE = "ubuntu:24.04"
 _OTHER_SPELLINGS = {"octaspace": "octa", "vastai": "vast"}
-_IMAGE = r"^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,511}$"
 _HOST = re.compile(
     r"(?:ssh://)?(?:(?P<user>\w[\w.-]*)@)?(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>\d{1,5}))?",
     re.ASCII,
@@ -146,10 +146,11 @@ class Settings(Value):
     quant: Annotated[tuple[str, ...], BeforeValidator(_words), AfterValidator(_quants)] = ("Q4_K_M",)
     wandb: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")] | None = None
     train: TrainOptions = TrainOptions()
+    workload: Workload | None = None
     device: Annotated[Literal["auto", "cpu"], _Lower] = "auto"
     runtime: Annotated[Literal["auto", "docker", "process"], _Lower] = "auto"
-    image: Annotated[str, Field(pattern=_IMAGE)] | None = None
-    base_image: str = Field(default=STOCK_IMAGE, pattern=_IMAGE)
+    image: Annotated[str, Field(pattern=IMAGE)] | None = None
+    base_image: str = Field(default=STOCK_IMAGE, pattern=IMAGE)
 
     @property
     def named_markets(self) -> list[str]:
@@ -161,8 +162,17 @@ class Settings(Value):
         return list(MARKETS) if "any" in self.provider else self.named_markets
 
     @property
+    def trains(self) -> bool:
+        """Beside a workload, only if a task is named."""
+        return bool(self.task) or not self.workload
+
+    @property
+    def workload_image(self) -> str | None:
+        return (self.workload.image or (None if self.trains else self.image)) if self.workload else None
+
+    @property
     def rental_image(self) -> str:
-        return self.image or self.base_image
+        return self.workload_image or self.image or self.base_image
 
     @property
     def uses_local(self) -> bool:

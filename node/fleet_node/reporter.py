@@ -13,8 +13,9 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from fleet_node.contract import files
 from fleet_node.contract.metrics import NodeCollector
+from fleet_node.contract.program import CopySpec
 from fleet_node.contract.spec import NodeSpec
-from fleet_node.contract.status import HEARTBEAT_SECONDS, NodeStatus
+from fleet_node.contract.status import HEARTBEAT_SECONDS, NodeStatus, ProgramStatus
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +28,14 @@ def _last_status(folder: Path) -> NodeStatus | None:
 
 
 class Reporter:
-    def __init__(self, folder: Path, spec: NodeSpec) -> None:
+    def __init__(self, folder: Path, spec: NodeSpec | CopySpec) -> None:
         now = time.time()
         self.status = NodeStatus(generation=spec.generation, pid=os.getpid(), starts=1, started_at=now, written_at=now)
         if last := _last_status(folder):
             self.status = self.status.but(starts=last.starts + 1, progress=last.progress, swarm_port=last.swarm_port)
+        if isinstance(spec, CopySpec):
+            advances = last.program.advances if last and last.program else 0
+            self.status = self.status.but(program=ProgramStatus(advances=advances))
         self.gauges: Callable[[], dict[str, Any]] = dict
         """Fields to read afresh for each report."""
         self._folder = folder

@@ -29,6 +29,7 @@ class User:
             "UV_CACHE_DIR": UV_CACHE,
             **NO_MARKETS,
             "HF_ENDPOINT": NOWHERE,
+            "FLEET_RPC_URL": NOWHERE,
         }
         self.transcript = ""
         for name in ("systemd-inhibit", "caffeinate"):  # a test must not keep this machine awake
@@ -79,6 +80,12 @@ class User:
             return nodes if nodes and all(node["step"] and condition(node) for node in nodes.values()) else None
 
         return until(check, f"every node {what}")
+
+    def copies(self):
+        return [copy for host in self.json("status")["hosts"] for copy in host["workloads"]]
+
+    def until_copy(self, condition, what):
+        return until(lambda: next(filter(condition, self.copies()), None), f"the program {what}")
 
     def saved(self, run):
         return max((self.state / "fleets/default/runs" / run).glob("step-*"))

@@ -1,5 +1,6 @@
 """The commands that reach into hosts: `restart`, `ssh`, `exec` and `tunnel`."""
 
+import contextlib
 import functools
 import io
 import sys
@@ -84,23 +85,27 @@ def execute(
 
 
 def tunnel(
-    where: Annotated[list[str], _argument("A host or a node, then its port or HERE:THERE.", "[HOST] PORT")],
+    where: Annotated[Words, _argument("A host or a node, then its port or HERE:THERE.", "[HOST] [PORT]")] = None,
     name: Name = DEFAULT_NAME,
     json: Json = False,
 ) -> None:
-    """Bring a loopback port of a host to this machine's loopback, until Ctrl-C."""
-    from fleet.ops import choosing
-    from fleet.ops.tunnel import Tunnel, listen_for
+    """Bring a loopback port of a host to this machine's loopback, until Ctrl-C. By default, a workload's ports."""
+    import webbrowser
+
+    from fleet.ops.tunnel import Tunnel, chosen_ports, listen_for
     from fleet.store.fleets import Store
     from fleet.views.terminal import err, print_json, say
 
-    if len(where) > 2:
-        raise BadInput("expected a host and one port, such as `fleet tunnel octa-1 3000`")
-    store, (listener, port) = Store(name), listen_for(where[-1])
-    host, here = choosing.one_host(store, where[0] if len(where) == 2 else None), listener.getsockname()[1]
-    with Tunnel(store, host, listener, port, functools.partial(say, style="red", to=err)):
-        if json:
-            print_json({"host": host.name, "port": port, "local_port": here}, indent=None)
-        else:
-            say(f"127.0.0.1:{here} leads to port {port} of {host.name}. Ctrl-C closes it.")
+    host, wanted, is_workloads = chosen_ports(store := Store(name), where or [])
+    with contextlib.ExitStack() as stack:
+        for listener, port in map(listen_for, wanted):
+            stack.enter_context(Tunnel(store, host, listener, port, functools.partial(say, style="red", to=err)))
+            here = listener.getsockname()[1]
+            address = f"http://localhost:{here}" if is_workloads else f"127.0.0.1:{here}"
+            if json:
+                print_json({"host": host.name, "port": port, "local_port": here}, indent=None)
+                continue
+            say(f"{address} leads to port {port} of {host.name}. Ctrl-C closes it.")
+            if is_workloads and str(port) == wanted[0] and sys.stdout.isatty():
+                threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
         threading.Event().wait()

@@ -39,10 +39,11 @@ def up(
     model: Annotated[
         Text, option("A Hugging Face model or a folder. By default, sized to the card.", "NAME", WHAT)
     ] = None,
+    run: Annotated[Text, option("Keep this program of your own running, in place of nodes.", "COMMAND", WHAT)] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start new runs; keep the old.", rich_help_panel=WHAT)] = False,
     device: Annotated[Text, option("cpu trains without the GPUs.", "auto|cpu", HOW)] = None,
     runtime: Annotated[Text, option("How nodes run on your own hosts.", "auto|docker|process", HOW)] = None,
-    image: Annotated[Text, option("An image from `fleet image build`.", "REF", HOW)] = None,
+    image: Annotated[Text, option("An image from `fleet image build`, or that of --run.", "REF", HOW)] = None,
     base_image: Annotated[Text, option("What images and rentals start from: ubuntu:24.04.", "REF", HOW)] = None,
     push: Annotated[
         Text, option("Keep the best adapter and its GGUFs in this Hub repository.", "REPO", RESULTS)
@@ -105,4 +106,8 @@ def up(
         summary = "a rental may still be billing; run `fleet down`" if is_billing else "not all of the fleet came up"
         raise (StillBilling if is_billing else FleetError)("\n".join([summary, *lines]))
     which = "" if name == DEFAULT_NAME else f" --name {name}"
-    terminal.say(f"Next: `fleet status{which}`, `fleet logs -f{which}`, `fleet down{which}`", "dim", terminal.err)
+    workload = store.fleet().settings.workload
+    tunnel = f"`fleet tunnel{which}`, " if workload and workload.ports else ""
+    terminal.say(
+        f"Next: {tunnel}`fleet status{which}`, `fleet logs -f{which}`, `fleet down{which}`", "dim", terminal.err
+    )

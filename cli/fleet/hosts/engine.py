@@ -15,6 +15,7 @@ import urllib3
 from fleet import assets
 from fleet.errors import HostError
 from fleet.hosts.link import Link, Pipe, hang_up, serve, splice
+from fleet.model import Software
 
 _TIMEOUT_SECONDS = 30 * 60  # committing a layer of several gigabytes says nothing for minutes
 
@@ -64,13 +65,18 @@ def has_image(engine: docker.APIClient, image: str) -> bool:
     return False
 
 
-def build_image(
-    engine: docker.APIClient, build: str, locks: Iterable[str], base_image: str, say: Callable[[str], None]
-) -> str:
-    """Build the image for one torch build, unless the engine has it, and return its tag."""
-    environment, extras = assets.environment_name(build), " ".join(sorted({*assets.IMAGE_LOCKS, *locks}))
+def build_image(engine: docker.APIClient, software: Software, say: Callable[[str], None]) -> str:
+    """Build the image, unless the engine has it, and return its tag."""
+    build, base_image = software.build, software.base_image
+    extras = [] if build == assets.WORKLOAD else sorted({*assets.IMAGE_LOCKS, *software.extra_locks})
+    arguments = {"BASE_IMAGE": base_image, "ENVIRONMENT": assets.environment_name(build)}
+    arguments |= {"LOCKS": " ".join([build, *extras]), "PACKAGES": " ".join(software.apt)}
     recipe = [assets.node_files()[name] for name in ("Dockerfile", "install.sh")]
-    tag = f"swarm-fleet-node:{build}-{assets.digest(environment, extras, base_image, *recipe)}"
+    if build == assets.WORKLOAD:  # the user may have built another image under the same name
+        pull_image(engine, base_image, say)
+        with explained():
+            recipe.append(engine.inspect_image(base_image)["Id"].encode())
+    tag = f"swarm-fleet-node:{build}-{assets.digest(*arguments.values(), *recipe)}"
     if not has_image(engine, tag):
         with explained():
             events = engine.build(
@@ -78,7 +84,7 @@ def build_image(
                 custom_context=True,
                 encoding="gzip",
                 tag=tag,
-                buildargs={"BASE_IMAGE": base_image, "ENVIRONMENT": environment, "LOCKS": f"{build} {extras}"},
+                buildargs=arguments,
                 network_mode="host",
                 use_config_proxy=False,
                 forcerm=True,

@@ -246,6 +246,7 @@ def _send_archive(command: Command, files: Mapping[str, Path | bytes]) -> None:
         for name, source in files.items():
             entry = tarfile.TarInfo(name)
             entry.size = len(source) if isinstance(source, bytes) else source.stat().st_size
-            entry.mode = 0o600 if name.endswith(".key") else 0o644
+            is_program = isinstance(source, Path) and source.stat().st_mode & 0o100
+            entry.mode = 0o600 if name.endswith(".key") else 0o755 if is_program else 0o644
             with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as content:
                 archive.addfile(entry, content)

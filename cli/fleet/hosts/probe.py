@@ -62,6 +62,7 @@ def parse_facts(output: str) -> Facts:
                 "cores": min(int(values["cores"]), _cores_allowed(values["cpu_quota"])),
                 "ram_mib": min(ram_limits) // 2**20,
                 "disk_free_mib": reply.disk_mib("disk")[1],
+                "packages": values.get("packages", "").split(),
                 "present": reply.every("present"),
                 "cards": reply.smi.cards,
                 "driver_major": reply.smi.driver_major,

@@ -32,8 +32,8 @@ def _merit(manifest: Manifest) -> tuple[float, int]:
 
 def save_checkpoint(machine: Machine, node: Node, with_optimiser: bool = True, pace: Pace = lambda _: None) -> None:
     """Without the optimiser, the copy takes the state that is already at home. So every copy can be resumed from."""
-    assert node.placement
-    root = machine.store.paths.checkpoints(node.placement.spec.run.id)
+    assert node.run
+    root = machine.store.paths.checkpoints(node.run.id)
     try:
         with FileLock(root / "lock"):
             _save_newest(machine, node, root, with_optimiser, pace)
@@ -70,12 +70,12 @@ def _save_best(machine: Machine, node: Node, root: Path, pace: Pace) -> None:
 
 @contextlib.contextmanager
 def _arriving(machine: Machine, node: Node, remote: RemoteCheckpoint, root: Path, manifest: Manifest) -> Iterator[Path]:
-    assert node.placement
+    assert node.run
     if remote.size > backups.lora_parameters(node) * _BYTES_A_PARAMETER + _HEADER_BYTES:
         raise HostError(f"the checkpoint of {node.name} is larger than its run could make")
     with checkpoint.draft(root) as folder:
         yield folder
         now = machine.store.nodes.get(node.name) or node
-        if (manifest.run, manifest.generation) != (node.placement.spec.run, now.generation):
+        if (manifest.run, manifest.generation) != (node.run, now.generation):
             raise HostError(f"the checkpoint of {node.name} is from another run or an older placement")
         checkpoint.commit(folder, manifest)

@@ -60,8 +60,8 @@ class BringUp:
             settings = settings.but(runtime=placements[0].runtime)
         plan = plan_host(machine.host, machine.facts, Job.of(fleet.but(settings=settings)), machine.nodes())
         plan.assign(machine.nodes(), [])  # a model that does not fit should fail before the packages are paid for
-        environment = prepare(machine, plan, self._say, self._cancelled)
-        Placer(machine, plan, environment, self._say).place()
+        environments = prepare(machine, plan, self._say, self._cancelled)
+        Placer(machine, plan, environments, self._say).place()
         self._await_first_iterations(machine)
 
     def _check_promises(self, machine: Machine) -> None:
@@ -130,12 +130,16 @@ class BringUp:
                     restarts = status.starts - first_starts.setdefault(node.name, status.starts)
                     if status.error and restarts:  # one failure may be a download that was cut short
                         raise (HostError if status.is_hosts_fault else JobFailed)(f"{node.name} failed: {status.error}")
-                    if restarts >= _CRASHES:
+                    if restarts >= _CRASHES and node.run:
                         raise _failure(machine, node, "keeps being killed, perhaps for lack of RAM")
                 if now - heard[node.name] > SILENT_SECONDS:
                     raise _failure(machine, node, "does not start")
                 if now - began > START_SECONDS:
-                    raise _failure(machine, node, f"finished no iteration in {units.duration(now - began)}")
+                    raise _failure(
+                        machine,
+                        node,
+                        f"{'finished no iteration' if node.run else 'did not start'} in {units.duration(now - began)}",
+                    )
             self._say(_doing(waiting[0], seen))
             self._pause(0.5)
 
@@ -144,6 +148,9 @@ def _doing(node: Node, seen: Observation) -> str:
     status = seen.of(node)
     if status and status.error:
         return f"{node.name} failed and tries once more: {status.error}"
+    if node.copy_spec:
+        ended = status and status.program and status.program.last_end
+        return f"{node.name} {ended}, and tries again" if ended else f"{node.name} is setting up its program"
     return f"{node.name} is " + ("on its first iteration" if status and status.loaded_at else "loading its model")
 
 

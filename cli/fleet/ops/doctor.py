@@ -42,7 +42,7 @@ def doctor(store: Store, options: config.Options) -> list[HostFinding]:
     settings = config.apply(options, fleet.settings)
     hosts = owned_hosts(settings.but(provider=())) if "host" in options else store.hosts.all()
     hosts = hosts or owned_hosts(settings) or [Host(name="local", provider="local")]
-    job = Job(settings, fleet.base, fleet.task)
+    job = Job.of(fleet.but(settings=settings))
     peers = {one.host.name: one.possible_peers for one in survey(store)}
     findings = on_each(hosts, functools.partial(_examine, store, job, peers), _EXAMINE_SECONDS)
     return [

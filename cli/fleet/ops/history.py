@@ -14,8 +14,8 @@ _LONGEST_GAP_SECONDS = 60
 def record(store: Store, nodes: Sequence[Node], seen: Observation) -> None:
     with store.transaction():
         for node in nodes:
-            if node.placement and (status := seen.of(node)) and status.progress.step:
-                run, slot = node.placement.spec.run.id, node.placement.slot
+            if node.placement and node.run and (status := seen.of(node)) and status.progress.step:
+                run, slot = node.run.id, node.placement.slot
                 old = store.curves.get(run)
                 points = curves.extended(old.points if old else (), status.progress)
                 if (
@@ -28,9 +28,8 @@ def meter(store: Store, nodes: Sequence[Node], before: Vitals | None, now: Vital
     """Nodes that share a card share its energy equally. A gap in the readings is left out."""
     if before is None or not 0 < (seconds := now.at - before.at) <= _LONGEST_GAP_SECONDS:
         return
-    on_cards = [
-        (p.spec.run.id, p.slot.card.uuid) for n in nodes if (p := n.placement) and p.slot.on_gpu and p.slot.card
-    ]
+    placed = [(node.run.id if node.run else "", node.placement.slot) for node in nodes if node.placement]
+    on_cards = [(run, slot.card.uuid) for run, slot in placed if slot.on_gpu and slot.card]
     watts, sharing = {gpu.uuid: gpu.watts for gpu in now.gpus}, Counter(card for _, card in on_cards)
     for run, card in on_cards:
         if (drawn := watts.get(card)) is not None and (curve := store.curves.get(run)):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fleet.errors import BadInput, unknown
+from fleet.errors import BadInput, FleetError, unknown
 from fleet.model import Node
 from fleet.ops.files import write_all
 from fleet.store.fleets import Store, every_store
@@ -22,10 +22,22 @@ class IdentityReport(Value):
     model: str | None = None
     saved_step: int | None = None
     checkpoints: Path | None = None
+    kept_in: Path | None = None
+
+
+class Standing(Value):
+    """What a SwarmCoordinator contract has on record."""
+
+    name: str
+    peer_id: str
+    rewards: int
+    wins: int
+    participation: int
 
 
 def describe(store: Store, node: Node) -> IdentityReport:
     report = IdentityReport(name=node.name, peer_id=node.peer_id, host=node.placement and node.placement.host)
+    report = report.but(kept_in=store.paths.kept(node.name) if store.kept_files(node.name) else None)
     if not node.runs:
         return report
     run = node.runs[-1].run
@@ -50,22 +62,42 @@ def find_node(store: Store, name: str | None) -> Node:
     raise BadInput(f"there is no node {name!r}; {choices}" if name else f"name a node; {choices}")
 
 
+def read_file(path: Path, most_bytes: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(most_bytes)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from error
+
+
+def holder_of(peer_id: str) -> tuple[Store, Node] | None:
+    return next(((store, n) for store in every_store() for n in store.nodes.all() if n.peer_id == peer_id), None)
+
+
+def mend_key(store: Store, node: Node, identity: Identity) -> bool:
+    """Write its file again if that is lost or damaged. Returns whether it was."""
+    try:
+        store.identity(node)
+    except FleetError:
+        write_atomically(store.paths.identity(node.name), identity.file_bytes)
+        return True
+    return False
+
+
 def import_identity(store: Store, path: Path) -> Node:
     """The next node that needs an identity takes it. Importing twice changes nothing."""
     try:
-        with path.open("rb") as file:
-            identity = Identity.parse(file.read(_MAX_BYTES))
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from error
+        identity = Identity.parse(read_file(path, _MAX_BYTES))
     except ValueError as error:
         raise BadInput(f"{path} is not an identity: {error}") from error
-    for other in every_store():
-        if other.name != store.name and any(node.peer_id == identity.peer_id for node in other.nodes.all()):
-            raise BadInput(f"{identity.peer_id} belongs to fleet {other.name}, and two nodes cannot share an identity")
+    if (held := holder_of(identity.peer_id)) and held[0].name != store.name:
+        state = f"is already running as {held[1].name} of" if held[1].placement else "belongs to"
+        raise BadInput(f"{identity.peer_id} {state} fleet {held[0].name}, and two nodes cannot share an identity")
     with store.transaction():
         store.create()
-        if known := next((node for node in store.nodes.all() if node.peer_id == identity.peer_id), None):
-            write_atomically(store.paths.identity(known.name), identity.file_bytes)  # this restores a lost key file
+        known = next((node for node in store.nodes.all() if node.peer_id == identity.peer_id), None)
+        if known and not mend_key(store, known, identity) and known.placement:
+            raise BadInput(f"{identity.peer_id} is already running as {known.name} on {known.placement.host}")
         return known or store.add_identity(identity)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from fleet.errors import BadInput, HostError, unknown
 from fleet.hosts import engine
+from fleet.model import Software
 from fleet.plan.hardware import ALL_BUILDS
 from fleet.settings import Settings
 from fleet_node.contract.catalogue import entry_of
@@ -18,7 +19,8 @@ def build(torch: str, settings: Settings, push: str | None, say: Callable[[str],
         raise HostError(f"no Docker engine answers on this machine; install or start one ({error})") from error
     with client:
         locks = entry_of(settings.task).locks if settings.task else ()
-        tag = engine.build_image(client, torch, locks, settings.base_image, say)
+        software = Software(runtime="docker", build=torch, extra_locks=locks, base_image=settings.base_image)
+        tag = engine.build_image(client, software, say)
         if push:
             engine.push_image(client, tag, push, say)
     return push or tag

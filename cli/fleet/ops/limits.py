@@ -34,7 +34,8 @@ class Limits:
                 elif host in finished:
                     self._dismiss(host, now, "has finished its steps")
                 elif host.rental and self._is_idle(host, host.provider in fleet.provider_problems, awake_seconds):
-                    self._dismiss(host, now, f"made no update for {units.duration(money.IDLE_SECONDS)}")
+                    sign = "progress" if (stalls := self._stalls(host)) else "update"
+                    self._dismiss(host, now, f"made no {sign} for {units.duration(money.idle_seconds(stalls))}")
 
     def check_balances(self, now: float) -> None:
         """A balance that cannot be read is not a low one."""
@@ -58,6 +59,9 @@ class Limits:
             if why:
                 store.add_notice(f"{host.name} {why}, so it was saved and {'released' if host.rental else 'stopped'}")
 
+    def _stalls(self, host: Host) -> list[float | None]:
+        return [node.copy_spec.stall_seconds for node in self._store.nodes_on(host.name) if node.copy_spec]
+
     def _is_empty(self, host: Host) -> bool:
         return host.state == "failed" and not self._store.nodes_on(host.name)
 
@@ -72,7 +76,9 @@ class Limits:
         seen = self._store.seen_on(host.name)
         updates, since = self._last_update.get(host.rental.intent, (-1, awake_seconds))
         # A node that is sitting the judge's exam makes no update, and is not idle.
-        signs = [status.progress.updates + (status.examined_at or 0) for status in seen.nodes.values()]
+        signs = [
+            s.program.advances if s.program else s.progress.updates + (s.examined_at or 0) for s in seen.nodes.values()
+        ]
         now_updates = sum(signs) if signs else updates
         is_coming_up = host.state == "pending" and not host.leaving and not host.repairs.count
         # While the provider cannot be reached either, it is this machine's network that is down.
@@ -81,4 +87,4 @@ class Limits:
         self._last_update[host.rental.intent] = (now_updates, since)
         if seen.error and not host.leaving:  # nothing is known of its nodes, and healing will replace it
             return False
-        return host.save_until is None and awake_seconds - since >= money.IDLE_SECONDS
+        return host.save_until is None and awake_seconds - since >= money.idle_seconds(self._stalls(host))

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from fleet import config, units
 from fleet.errors import BadInput, FleetError, HostError
 from fleet.market import Offer
-from fleet.model import Base, Facts, Fleet, Host, Node
+from fleet.model import Base, Bundle, Facts, Fleet, Host, Node
 from fleet.ops import models, shopping
 from fleet.ops.machine import Machine
 from fleet.ops.parallel import Report, on_each
 from fleet.ops.rentals import Rentals
 from fleet.plan import cheapest, hardware, money, offers
+from fleet.plan.copies import Berth
 from fleet.plan.hosting import plan_host
 from fleet.plan.placing import Assignment, DoesNotFit, Job, share_out
 from fleet.settings import Address, Settings
@@ -34,6 +35,7 @@ class Proposal:
     """How long those are expected to run."""
     unfunded: str | None = None
     nodes: list[tuple[str, Assignment]] = field(default_factory=list)
+    copies: list[tuple[str, Berth]] = field(default_factory=list)
     changes: dict[str, list[str]] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -72,13 +74,16 @@ def retire_runs(node: Node) -> Node:
 
 
 class Proposer:
-    def __init__(self, store: Store, options: config.Options, report: Report, task: str | None = None) -> None:
+    def __init__(
+        self, store: Store, options: config.Options, report: Report, task: str | None, bundle: Bundle | None
+    ) -> None:
         self._store, self._report, self._rentals = store, report, Rentals(store)
         fresh = config.is_on(options, "fresh")
         stored = store.find() or Fleet(name=store.name, id="")
         self._settings = settings = config.apply(options, stored.settings)
+        self._image_before = stored.settings.rental_image
         self._check_settings()
-        self._job = Job(settings, self._base(stored, fresh), task)
+        self._job = Job(settings, self._base(stored, fresh), task, bundle)
         self._check_ledger()
         self._nodes = [retire_runs(node) if fresh else node for node in store.nodes.all()]
         now, is_renting = time.time(), stored.active and bool(store.rentals())
@@ -86,6 +91,7 @@ class Proposer:
             settings=settings,
             base=self._job.base,
             task=task,
+            bundle=bundle,
             started_at=stored.started_at if stored.active else now,
             renting_since=stored.renting_since if is_renting else now,
         )
@@ -96,7 +102,7 @@ class Proposer:
         facts = self._share_owned_hosts()
         wanted = self._choose_rentals()
         self._assign_nodes(facts)
-        if not proposal.nodes and (proposal.problems or not proposal.before):
+        if not (proposal.nodes or proposal.copies) and (proposal.problems or not proposal.before):
             causes = [f"{name}: {problem}" for name, problem in proposal.problems.items()]
             raise FleetError("\n".join(causes)) if causes else BadInput("these options leave no node to start")
         price = money.price_to_confirm(proposal.fleet, proposal.usd_per_hour, bool(proposal.rent))
@@ -112,10 +118,16 @@ class Proposer:
             raise BadInput(f"--ssh-key {settings.ssh_key}: there is no such file")
         if settings.runtime == "docker" and not settings.host:
             raise BadInput("--runtime docker is for hosts given by --host; local nodes and rentals run as processes")
+        if settings.workload and settings.steps:  # it would lift the time limit, and never be reached
+            raise BadInput("--steps cannot end a workload; limit it with --for or --budget, and give --steps none")
+        if settings.workload and settings.trains and not settings.workload.vram and settings.device != "cpu":
+            raise BadInput("beside nodes, the workload has to state its `vram`, so that they leave it room")
         shopping.markets_to_rent_from(settings)
 
     def _base(self, stored: Fleet, fresh: bool) -> Base | None:
         name = self._settings.model
+        if not self._settings.trains:
+            return stored.base
         if name and stored.base and stored.base.weights.name == name and not (fresh or models.is_folder(name)):
             return stored.base
         return models.resolve(name) if name else None
@@ -180,13 +192,19 @@ class Proposer:
                 proposal.problems["--gpus"] = f"the hosts have only {units.count(owned, 'usable GPU')}"
             return 0
         kept = self._rentals_to_keep(wanted)
+        if kept and settings.workload_image and settings.rental_image != self._image_before:
+            proposal.notes.append("a rental keeps the image that it was rented with; `fleet down` first to change it")
         proposal.hosts += [host.but(ssh_key=settings.ssh_key, state="pending", problem=None) for host in kept]
         if (short := wanted - sum(host.gpus for host in kept)) > 0:
             room = (settings.max_price or math.inf) - proposal.usd_per_hour
             choice = shopping.choose(self._store, proposal.fleet, short, self._idle_nodes(), room)
             proposal.rent, proposal.hours, proposal.unfunded = choice.offers, choice.hours, choice.unfunded
             proposal.notes += [*choice.notes, *filter(None, [choice.unfunded])]
-            if len(proposal.hosts + proposal.rent) > 1 and any(offer.login == "gateway" for offer in proposal.rent):
+            if (
+                len(proposal.hosts + proposal.rent) > 1
+                and any(offer.login == "gateway" for offer in proposal.rent)
+                and settings.trains
+            ):
                 proposal.notes.append("QuickPod forwards no port, so its nodes share groups only within their rental")
         return wanted
 
@@ -213,14 +231,24 @@ class Proposer:
             proposal.nodes += [(name, assignment) for assignment in assignments]
             idle[:] = [node for node in idle if all(node is not assignment.node for assignment in assignments)]
 
+        def add_copies(name: str, berths: list[Berth]) -> None:
+            proposal.copies += [(name, berth) for berth in berths]
+            idle[:] = [node for node in idle if all(node is not berth.node for berth in berths)]
+
+        def add_rental(name: str, offer: Offer, here: list[Node]) -> None:
+            add_copies(name, offers.expected_copies(offer, self._job, here, idle))
+            add(name, offers.expected_nodes(offer, self._job, here, idle))
+
         for host in [host for host in proposal.hosts if host.state != "failed"]:
             here = self._nodes_on(host.name)
             try:
                 if host.rental:
-                    add(host.name, offers.expected_nodes(host.rental.offer, self._job, here, idle))
+                    add_rental(host.name, host.rental.offer, here)
                     continue
                 plan = plan_host(host, facts[host.name], self._job, here)
-                add(host.name, plan.assign(here, idle))
+                assignments = plan.assign(here, idle)
+                add_copies(host.name, plan.berths(here, idle))
+                add(host.name, assignments)
             except HostError as error:
                 if host.rental and isinstance(error, DoesNotFit):
                     raise FleetError(f"{host.name}: {error}; or release it with `fleet down`") from error
@@ -232,7 +260,7 @@ class Proposer:
         names = [host.name for host in proposal.hosts]
         for offer in proposal.rent:
             names.append(unused_name(offer.provider, names))
-            add(names[-1], offers.expected_nodes(offer, self._job, [], idle))
+            add_rental(names[-1], offer, [])
 
     def _check_limits(self) -> None:
         proposal, now = self._proposal, time.time()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from fleet import units
 from fleet.errors import FleetError
@@ -49,6 +50,23 @@ class NodeReport(Value):
     card: Gpu | None = None
 
 
+class CopyReport(Value):
+    name: str
+    peer_id: str
+    state: str
+    gpu: str | None
+    ports: list[int]
+    kept_in: Path
+    kept: list[str]
+    """The files that are on this machine."""
+    starts: int | None = None
+    progress: int | None = None
+    numbers: dict[str, float] = {}
+    last_end: str | None = None
+    pid: int | None = None
+    error: str | None = None
+
+
 class HostReport(Value):
     name: str
     provider: str
@@ -58,6 +76,7 @@ class HostReport(Value):
     problem: str | None
     gpus: list[Gpu]
     nodes: list[NodeReport]
+    workloads: list[CopyReport] = []
 
 
 class Summary(Value):
@@ -194,13 +213,32 @@ def _host_report(store: Store, one: Surveyed) -> HostReport:
         usd_per_hour=host.rental.usd_per_hour if host.rental else 0.0,
         problem="; ".join(dict.fromkeys(filter(None, problems))) or None,
         gpus=list(one.vitals.gpus if one.vitals else ()),
-        nodes=[_node_report(store, one, node) for node in one.nodes],
+        nodes=[_node_report(store, one, node) for node in one.nodes if node.run],
+        workloads=[_copy_report(store, one, node) for node in one.nodes if node.copy_spec],
     )
 
 
+def _copy_report(store: Store, one: Surveyed, node: Node) -> CopyReport:
+    assert node.placement and node.copy_spec
+    report = CopyReport(
+        name=node.name,
+        peer_id=node.peer_id,
+        state=one.seen.state(one.host, node),
+        gpu=node.placement.slot.gpu_model,
+        ports=node.copy_spec.ports,
+        kept_in=store.paths.kept(node.name),
+        kept=list(store.kept_files(node.name)),
+    )
+    if not ((status := one.seen.of(node)) and (program := status.program)):
+        return report
+    progress = program.advances if node.copy_spec.stall_seconds else None
+    report = report.but(starts=status.starts, pid=status.pid, error=status.error or program.warning)
+    return report.but(progress=progress, numbers=program.numbers, last_end=program.last_end)
+
+
 def _node_report(store: Store, one: Surveyed, node: Node) -> NodeReport:
-    assert node.placement
-    run, slot = node.placement.spec.run, node.placement.slot
+    assert node.placement and node.run
+    run, slot = node.run, node.placement.slot
     curve, gpus = store.curves.get(run.id), one.vitals.gpus if one.vitals else ()
     report = NodeReport(
         name=node.name,

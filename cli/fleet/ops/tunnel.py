@@ -5,12 +5,13 @@ import re
 import shlex
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from fleet.errors import BadInput, FleetError, HostError, Unreachable
 from fleet.hosts.link import Link, Pipe, hang_up, serve, splice
 from fleet.model import Host
+from fleet.ops import choosing
 from fleet.ops.machine import Machine
 from fleet.store.fleets import Store
 
@@ -31,6 +32,19 @@ for data in iter(lambda: port.recv(65536), b""):
     sys.stdout.buffer.flush()
 """
 PORTS = re.compile(r"(?:([0-9]{1,5}):)?([0-9]{1,5})")
+
+
+def chosen_ports(store: Store, words: Sequence[str]) -> tuple[Host, list[str], bool]:
+    """From `[HOST] [PORT]`: the host, its ports, and whether those are a workload's own."""
+    if len(words) > 2:
+        raise BadInput("expected a host and one port, such as `fleet tunnel octa-1 3000`")
+    if len(words) == 2 or (words and (PORTS.fullmatch(words[0]) or not store.fleet().settings.workload)):
+        return choosing.one_host(store, words[0] if words[1:] else None), [words[-1]], False
+    copies = [node for node in choosing.nodes(store, words) if node.copy_spec and node.copy_spec.ports]
+    if len(copies) != 1 or not (spec := copies[0].copy_spec):
+        names = ", ".join(node.name for node in copies)
+        raise BadInput(f"name one of {names}" if copies else "name a port, as in `fleet tunnel octa-1 3000`")
+    return choosing.one_host(store, copies[0].name), [*map(str, spec.ports)], True
 
 
 def listen_for(ports: str) -> tuple[socket.socket, int]:

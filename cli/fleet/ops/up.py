@@ -6,7 +6,7 @@ from collections.abc import Callable
 from fleet import config, task_names
 from fleet.errors import BadInput, FleetError
 from fleet.model import Host, Tries
-from fleet.ops import login, models, notify, tasks, watcher
+from fleet.ops import bundles, login, models, notify, tasks, watcher
 from fleet.ops.converge import Converge, locked
 from fleet.ops.parallel import Report
 from fleet.ops.proposal import Proposal, Proposer, retire_runs
@@ -25,10 +25,13 @@ def propose(store: Store, options: config.Options, report: Report) -> Proposal:
     before = stored.task if stored and not config.is_on(options, "fresh") else None
     # Without the lock, because loading a data set can take minutes.
     task, note = tasks.prepare(store, typed, before, functools.partial(report, "task")) if typed else (None, None)
+    bundle = stored.bundle if stored and settings.workload else None
+    if settings.workload and (not bundle or options.keys() & {"workload", "run"}):
+        bundle = bundles.store_bundle(store, settings.workload)
     with locked(store, report):
-        proposal = Proposer(store, options, report, task).propose()
-    if proposal.fleet.settings.task != typed:
-        raise FleetError("another command has changed the fleet's task meanwhile; run this one again")
+        proposal = Proposer(store, options, report, task, bundle).propose()
+    if (proposal.fleet.settings.task, proposal.fleet.settings.workload) != (typed, settings.workload):
+        raise FleetError("another command has changed what the fleet runs meanwhile; run this one again")
     proposal.notes += filter(None, [note])
     return proposal
 

@@ -26,8 +26,8 @@ USUAL = Intervals(ADAPTER_SECONDS, OPTIMISER_SECONDS)
 
 
 def lora_parameters(node: Node) -> int:
-    assert node.placement
-    run = node.placement.spec.run
+    run = node.run
+    assert run
     return next(record.shape for record in node.runs if record.run.id == run.id).lora_parameters(run.lora)
 
 

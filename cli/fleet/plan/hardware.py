@@ -12,7 +12,7 @@ from fleet.settings import Settings
 _BUILDS = (("cu13", 580, 7.5), ("cu128", 525, 7.0))
 ALL_BUILDS = [lock for lock, _, _ in _BUILDS]
 _UPGRADE = "upgrade it yourself, because fleet never changes a driver"
-PACKAGES_MIB = 10 * 1024
+PACKAGES_MIB, _RUNNER_MIB = 10 * 1024, 300
 _FIRST_DRIVER_OF_CUDA = {12: 525, 13: 580}
 _CAPABILITY_BY_NAME = (
     (r"GTX ?([79]\d\d|10\d\d)|\b[KMP]\d{1,4}\b|\bP10\d-|CMP ?100|TITAN X", 6.1),
@@ -63,10 +63,11 @@ def choose_runtime(host: Host, facts: Facts, settings: Settings, on_gpu: bool) -
     if host.provider != "ssh" or settings.runtime == "process":
         return "process"
     obstacle = _docker_obstacle(facts, on_gpu)
-    if settings.runtime == "docker" and obstacle:
+    needs_docker = settings.runtime == "docker" or bool(settings.workload_image)
+    if needs_docker and obstacle:
         raise HostError(f"{obstacle}; or use --runtime process")
     engine_is_welcome = facts.docker in ("direct", "sudo") or (facts.docker == "missing" and not facts.in_container)
-    return "docker" if settings.runtime == "docker" or (engine_is_welcome and not obstacle) else "process"
+    return "docker" if needs_docker or (engine_is_welcome and not obstacle) else "process"
 
 
 def _docker_obstacle(facts: Facts, on_gpu: bool) -> str | None:
@@ -95,12 +96,17 @@ def system_changes(facts: Facts, software: Software, has_packages: bool) -> dict
             changes["nvidia_toolkit"] = "add NVIDIA's apt source, install its container toolkit and restart Docker"
         if changes:
             changes = {"python": "install python3, python3-apt and ca-certificates where missing"} | changes
-    elif not has_packages:
-        if facts.disk_free_mib < PACKAGES_MIB:
-            free, needed = units.gib(facts.disk_free_mib), units.gib(PACKAGES_MIB)
+        return changes
+    if not has_packages:
+        if facts.disk_free_mib < (mib := PACKAGES_MIB if software.build in ALL_BUILDS else _RUNNER_MIB):
+            free, needed = units.gib(facts.disk_free_mib), units.gib(mib)
             raise HostError(f"{facts.root} has {free} free, and the packages need {needed}; free some disk")
         if not facts.has_python:
             changes["python"] = python_change(facts)
+    if missing := ", ".join(name for name in software.apt if name not in facts.packages):
+        if not (facts.can_be_root and facts.has_apt):
+            raise HostError(f"the workload needs {missing}, and fleet has no apt and root to install that; install it")
+        changes["packages"] = f"install {missing}"
     return changes
 
 

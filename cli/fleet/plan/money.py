@@ -60,6 +60,11 @@ def is_low(balance_usd: float, usd_per_hour: float) -> bool:
     return balance_usd < usd_per_hour * (RESERVE_SECONDS + SAVE_SECONDS) / 3600
 
 
+def idle_seconds(stalls: Sequence[float | None]) -> float:
+    """A workload that declares no progress is never idle, and one that does has time for a restart to help."""
+    return max([IDLE_SECONDS, *(2 * (seconds or math.inf) for seconds in stalls)])
+
+
 def deadline(fleet: Fleet, is_renting: bool) -> float | None:
     settings = fleet.settings
     if isinstance(settings.time_limit, float):

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from fleet import units
 from fleet.market import Offer
 from fleet.model import Card, Node, Slot
-from fleet.plan import backups, hardware, sizing
+from fleet.plan import backups, copies, hardware, sizing
+from fleet.plan.copies import Berth
 from fleet.plan.placing import Assignment, DoesNotFit, Job, cards_in_use
 from fleet_node.contract.footprint import Shape
 
@@ -54,9 +55,20 @@ def _idle_card(model: str, vram_mib: int, capability: float | None, index: int =
     )
 
 
-def expected_nodes(offer: Offer, job: Job, here: Sequence[Node], idle: Sequence[Node]) -> list[Assignment]:
+def _expected_cards(offer: Offer, here: Sequence[Node]) -> list[Card]:
     promised = [_idle_card(offer.gpu_model, offer.vram_mib, offer.capability, i) for i in range(offer.gpus)]
-    slots = job.slots(list(cards_in_use(here).values()) or promised, 0, offer.ram_mib)
+    return list(cards_in_use(here).values()) or promised
+
+
+def expected_copies(offer: Offer, job: Job, here: Sequence[Node], idle: Sequence[Node]) -> list[Berth]:
+    cards = _expected_cards(offer, here)
+    if fault := next(filter(None, (copies.card_fault(job.settings, card) for card in cards)), None):
+        raise DoesNotFit(fault)
+    return copies.assign(job.settings, copies.slots(job.settings, cards, 0), here, idle)
+
+
+def expected_nodes(offer: Offer, job: Job, here: Sequence[Node], idle: Sequence[Node]) -> list[Assignment]:
+    slots = job.slots(_expected_cards(offer, here), 0, offer.ram_mib)
     assignments = job.assign(slots, here, idle, _model_disk_mib(offer.disk_gb))
     needed = sum(map(sizing.download_mib, {one.shape for one in assignments if not one.resumes}))
     if needed > (free := offer.disk_gb * 1024 - hardware.PACKAGES_MIB) > 0:
@@ -89,16 +101,24 @@ class _Screen:
     def sized(self, offer: Offer) -> Offer | str:
         """The offer with what it would use, or why it cannot be used."""
         card = _idle_card(offer.gpu_model, offer.vram_mib, offer.capability)
-        nodes = offer.gpus * self._job.settings.nodes_per_gpu
-        if fault := self._card_fault(card, offer.cuda_major) or self._machine_fault(offer, nodes):
+        settings = self._job.settings
+        nodes, copy_count = (
+            offer.gpus * settings.nodes_per_gpu * settings.trains,
+            offer.gpus * copies.on_card(settings, card),
+        )
+        if fault := self._card_fault(card, offer.cuda_major) or self._machine_fault(offer, nodes + copy_count):
             return fault
-        [slot, *_] = self._job.slots([card], 0, offer.ram_mib // offer.gpus)
-        needs = self._needs(slot, _AMPLE_DISK_GB)
-        if isinstance(needs, _Needs) and needs.disk_gb > offer.free_disk_gb:  # a smaller default model may fit
-            needs = self._needs(slot, offer.free_disk_gb)
+        if copy_count > 1 and settings.workload and settings.workload.outside_paths:
+            return "with room for several copies, which would share a path"
+        own_gb = math.ceil(copy_count * settings.workload.disk / 1024) if settings.workload else 0
+        needs: _Needs | str = _Needs(0, 0)
+        for slot in self._job.slots([card], 0, offer.ram_mib // offer.gpus)[:1]:
+            needs = self._needs(slot, _AMPLE_DISK_GB)
+            if isinstance(needs, _Needs) and needs.disk_gb + own_gb > offer.free_disk_gb:  # a smaller model may fit
+                needs = self._needs(slot, offer.free_disk_gb - own_gb)
         if isinstance(needs, str):
             return needs
-        disk_gb, download_gb = max(needs.disk_gb, offer.min_disk_gb), _PACKAGES_DOWNLOAD_GB + needs.models_gb
+        disk_gb, download_gb = max(needs.disk_gb + own_gb, offer.min_disk_gb), _PACKAGES_DOWNLOAD_GB + needs.models_gb
         if disk_gb > offer.free_disk_gb:
             return "with too little disk"
         if offer.down_mbps and download_gb * 8 * 1024 / offer.down_mbps > _LONGEST_DOWNLOAD_SECONDS:
@@ -108,7 +128,9 @@ class _Screen:
     def _find_card_fault(self, card: Card, cuda_major: int) -> str | None:
         if not hardware.is_asked_for(card.model, card.total_mib or 0, self._job.settings):
             return "ruled out by --gpu or --min-vram"
-        if not hardware.torch_builds(hardware.driver_of_cuda(cuda_major), [card]):
+        if copies.card_fault(self._job.settings, card):
+            return "with too little memory for the workload"
+        if self._job.settings.trains and not hardware.torch_builds(hardware.driver_of_cuda(cuda_major), [card]):
             return "with a card or driver too old for torch"
         return None
 

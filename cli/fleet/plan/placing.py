@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fleet.errors import HostError
-from fleet.model import Base, Card, Facts, Fleet, Host, Node, RunRecord, Share, Slot
-from fleet.plan import hardware, sizing
+from fleet.model import Base, Bundle, Card, Facts, Fleet, Host, Node, RunRecord, Share, Slot
+from fleet.plan import copies, hardware, sizing
 from fleet.settings import Settings
 from fleet_node.contract.catalogue import DEFAULT_TASK, entry_of
 from fleet_node.contract.footprint import Shape
@@ -38,10 +38,11 @@ class Job:
     settings: Settings
     base: Base | None
     prepared_task: str | None = None
+    bundle: Bundle | None = None
 
     @classmethod
     def of(cls, fleet: Fleet) -> "Job":
-        return cls(fleet.settings, fleet.base, fleet.task)
+        return cls(fleet.settings, fleet.base, fleet.task, fleet.bundle)
 
     def on(self, host: Host) -> "Job":
         """--gpu and --min-vram chose a rental by its offer, which may spell the card's name in another way."""
@@ -54,12 +55,15 @@ class Job:
         return sizing.ladder(slot, entry_of(self.task(slot)).writes_code)
 
     def slots(self, cards: Sequence[Card], cpu_nodes: int, ram_mib: int) -> list[Slot]:
+        if not self.settings.trains:
+            return []
         each = self.settings.nodes_per_gpu
         ram_each = int(ram_mib * _RAM_SHARE) // max(1, len(cards) * each + cpu_nodes)
         on_gpu = self.settings.device != "cpu"
         slots = [Slot(card=None, on_gpu=False, memory_mib=ram_each)] * cpu_nodes
         for card in cards:
-            vram_each = max(0, (card.free_mib or 0) - self.settings.reserve_vram) // each
+            spoken_for = self.settings.reserve_vram + copies.mib_on_card(self.settings, card)
+            vram_each = max(0, (card.free_mib or 0) - spoken_for) // each
             slots += [Slot(card=card, on_gpu=on_gpu, memory_mib=vram_each if on_gpu else ram_each)] * each
         return slots
 
@@ -102,6 +106,8 @@ class Job:
         self, slots: Sequence[Slot], here: Sequence[Node], idle: Sequence[Node], disk_mib: int
     ) -> list[Assignment]:
         """Nodes keep their card. A free slot takes the largest waiting run that fits, or else starts a new run."""
+        if self.settings.workload:
+            here, idle = ([node for node in some if not node.is_workloads] for some in (here, idle))
         staying: dict[int, Assignment] = {}
         spare = []
         for node in here:
@@ -138,12 +144,19 @@ class Job:
         return usable, faults
 
     def _card_fault(self, card: Card, facts: Facts) -> str | None:
-        if self.settings.device != "cpu" and (fault := hardware.card_fault(card, facts.driver_major)):
+        if (
+            self.settings.trains
+            and self.settings.device != "cpu"
+            and (fault := hardware.card_fault(card, facts.driver_major))
+        ):
             return fault
         if not hardware.is_asked_for(card.model, card.total_mib or 0, self.settings):
             return f"GPU {card.index} ({card.model}) is ruled out by --gpu or --min-vram"
+        if fault := copies.card_fault(self.settings, card):
+            return f"GPU {card.index}: {fault}"
         try:
-            self.new_run(self.slots([card], 0, facts.ram_mib)[0], 0)
+            for slot in self.slots([card], 0, facts.ram_mib)[:1]:
+                self.new_run(slot, 0)
         except DoesNotFit as error:
             return f"GPU {card.index}: {error}"
         return None

@@ -22,7 +22,7 @@ class Listener:
 
 def possible_peers(hosts: Sequence[Host], placed: Mapping[str, Sequence[Node]]) -> dict[str, int]:
     """By host, how many others each of its nodes could hear. Those behind a gateway hear only each other."""
-    counts = {host.name: len(placed.get(host.name, ())) for host in hosts}
+    counts = {host.name: sum(bool(node.run) for node in placed.get(host.name, ())) for host in hosts}
     apart = {host.name for host in hosts if host.rental and host.rental.offer.login == "gateway"}
     bridged = sum(count for name, count in counts.items() if name not in apart)
     return {name: max(0, (count if name in apart else bridged) - 1) for name, count in counts.items()}
@@ -43,9 +43,8 @@ def whom_to_call(peer_id: str, hubs: Sequence[Listener], on_its_host: Sequence[L
 
 def roles(placed: Iterable[Node]) -> dict[str, Role]:
     """The largest cards take a task's roles, each role one node in four. At least one node only solves."""
-    placements = sorted(((n.placement, n) for n in placed if n.placement), key=lambda pair: pair[1].name)
-    placements.sort(key=lambda pair: -(pair[0].slot.memory_mib // 1024) * pair[0].slot.on_gpu)
-    wanted = entry_of(placements[0][0].spec.run.task).roles if placements else ()
-    each = max(1, len(placements) // NODES_A_ROLE)
-    dealt = [role for role in wanted for _ in range(each)][: len(placements) - 1]
-    return {node.peer_id: role for (_, node), role in zip(placements, dealt, strict=False)}
+    able = [(n.placement.slot, n.name, n.peer_id, n.run.task) for n in placed if n.placement and n.run]
+    able.sort(key=lambda one: (-(one[0].memory_mib // 1024) * one[0].on_gpu, one[1]))
+    wanted, each = entry_of(able[0][3]).roles if able else (), max(1, len(able) // NODES_A_ROLE)
+    dealt = [role for role in wanted for _ in range(each)][: len(able) - 1]
+    return {peer_id: role for (_, _, peer_id, _), role in zip(able, dealt, strict=False)}

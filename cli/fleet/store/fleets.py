@@ -103,10 +103,10 @@ class Store:
             node.placement_name: Work(
                 step=done.step,
                 tokens=max(0, done.tokens - node.placement.tokens_before),
-                run=node.placement.spec.run.id,
+                run=node.run.id,
             )
             for node in self.nodes_on(seen.name)
-            if node.placement and (status := seen.of(node)) and (done := status.progress).step
+            if node.placement and node.run and (status := seen.of(node)) and (done := status.progress).step
         }
 
     def first_step(self, run_id: str) -> int:
@@ -183,11 +183,12 @@ class Store:
             self.vitals.delete(name)
             self.hosts.delete(name)
 
-    def add_identity(self, identity: Identity) -> Node:
+    def add_identity(self, identity: Identity, wanted_name: str | None = None) -> Node:
         with self.transaction():
             # A key file without a record is skipped too: after a lost ledger it is the only copy.
             on_disk = [path.stem for path in self.paths.identity("any").parent.glob("*.key")]
-            name = unused_name("node", on_disk + [node.name for node in self.nodes.all()])
+            taken = on_disk + [node.name for node in self.nodes.all()]
+            name = wanted_name if wanted_name and wanted_name not in taken else unused_name("node", taken)
             write_atomically(self.paths.identity(name), identity.file_bytes)
             self.nodes.put(node := Node(name=name, peer_id=identity.peer_id))
         return node
@@ -198,6 +199,10 @@ class Store:
             return Identity.parse(path.read_bytes())
         except (OSError, ValueError) as error:
             raise FleetError(f"the identity {path} cannot be read: {error}; restore it from a backup") from error
+
+    def kept_files(self, node: str) -> dict[str, Path]:
+        folder = self.paths.kept(node)
+        return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
 
     def saved_step(self, run_id: str) -> int | None:
         folders = checkpoint.newest_first(self.paths.checkpoints(run_id))

@@ -64,6 +64,9 @@ class FleetPaths:
     def last_log(self, node: str) -> Path:
         return _private(self._data / "fleets" / self.name / "logs") / f"{node}.log"
 
+    def kept(self, node: str) -> Path:
+        return self.scratch("kept") / node
+
     def scratch(self, purpose: str) -> Path:
         return _private(self._data / "fleets" / self.name / purpose)
 

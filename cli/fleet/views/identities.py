@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fleet.ops.identities import IdentityReport
+from fleet.ops.identities import IdentityReport, Standing
 from fleet.views.terminal import out, say, table
 
 
@@ -18,3 +18,10 @@ def show_saved(identities: Sequence[IdentityReport]) -> None:
     for one in identities:
         if one.checkpoints and not one.host:
             say(f"{one.name} is saved at step {one.saved_step} in {one.checkpoints}")
+        if one.kept_in and not one.host:
+            say(f"The kept files of {one.name} are in {one.kept_in}")
+
+
+def show_stats(standings: Sequence[Standing]) -> None:
+    rows = [(one.name, one.peer_id, one.rewards, one.wins, one.participation) for one in standings]
+    out.print(table(["Node", "Peer id", ">Rewards", ">Wins", ">Participation"], rows))

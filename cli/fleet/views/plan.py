@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from typing import Any
 
 from rich.console import Console
@@ -37,6 +38,10 @@ def as_json(proposal: Proposal) -> dict[str, Any]:
             }
             for host, node in proposal.nodes
         ],
+        "workloads": [
+            {"host": host, "gpu": berth.slot.gpu_model, "vram_mib": berth.slot.memory_mib or None}
+            for host, berth in proposal.copies
+        ],
         "leave": [host.name for host in proposal.leave],
         "system_changes": proposal.changes,
         "problems": proposal.problems,
@@ -49,6 +54,10 @@ def show(proposal: Proposal, to: Console) -> None:
         to.print(offers.as_table(proposal.rent), "")
     if proposal.nodes:
         to.print(table(["Host", "On", "Model", "Task", "Batch", "Run"], [_row(*pair) for pair in proposal.nodes]), "")
+    if workload := proposal.fleet.settings.workload:
+        counts = ", ".join(f"{count} on {host}" for host, count in Counter(host for host, _ in proposal.copies).items())
+        alone = "" if proposal.fleet.settings.trains else " No node trains; --task adds them."
+        say(f"Copies of `{workload.run}`: {counts or 'none'}.{alone}", to=to)
     for host in proposal.leave:
         say(f"{host.name} will be saved and {'RELEASED' if host.rental else 'stopped'}.", "yellow", to)
     for name, changes in proposal.changes.items():
@@ -84,7 +93,11 @@ def _show_money(proposal: Proposal, to: Console) -> None:
     limits += [f"after {units.count(settings.steps, 'step')} (--steps)"] if settings.steps else []
     say(f"The fleet is saved and released {' or '.join(limits)}." if limits else "It bills until `fleet down`.", to=to)
     idle, reserve = units.duration(money.IDLE_SECONDS), units.duration(money.RESERVE_SECONDS)
-    say(f"A rental also goes after {idle} without an update, or while its balance still covers {reserve}.", to=to)
+    when_idle = f"after {idle} without an update, or "
+    if workload := settings.workload:
+        seconds = money.idle_seconds([workload.stall_seconds])
+        when_idle = f"after {units.duration(seconds)} without progress, or " if workload.progress else ""
+    say(f"A rental also goes {when_idle}while its balance still covers {reserve}.", to=to)
     say(f"Limits hold only while this machine is awake: 12 hours asleep could cost {units.usd(12 * price)}.", to=to)
     if service.PROGRAM_VARIABLE not in os.environ:
         say("`fleet --on HOST` runs all this on a machine of yours that stays on.", "dim", to)

@@ -8,14 +8,14 @@ from rich.live import Live
 from rich.text import Text
 
 from fleet import units
-from fleet.ops.status import FleetReport, HostReport, NodeReport, Summary
+from fleet.ops.status import CopyReport, FleetReport, HostReport, NodeReport, Summary
 from fleet.store import elsewhere
 from fleet.views.offers import short_name
 from fleet.views.terminal import out, say, table, text
 
 _WIDTH = 80
-_STYLES = {"starting": "cyan", "no-signal": "yellow", "leaving": "yellow"}
-_STYLES |= dict.fromkeys(["training", "finished", "ready"], "green")
+_STYLES = {"starting": "cyan", "restarting": "yellow", "no-signal": "yellow", "leaving": "yellow"}
+_STYLES |= dict.fromkeys(["training", "finished", "running", "ready"], "green")
 _HEADINGS = ["Node", "State", "Model", "Step", "Reward", "Acc.", "GPU", "Peers", "Adopted"]
 _MODEL, _TO_THE_LEFT = 2, 3
 _BARS = "▁▂▃▄▅▆▇█"
@@ -65,6 +65,21 @@ def _line(cells: Sequence[Text], widths: Sequence[int], room: int) -> Text:
     return line
 
 
+def _copy_line(copy: CopyReport) -> Text:
+    about = [f"{name} {value:.10g}" for name, value in copy.numbers.items()]
+    about += [f"start {copy.starts}"] if (copy.starts or 0) > 1 else []
+    about += [f"{units.count(len(copy.kept), 'file')} kept"] if copy.kept else []
+    about += [f"port {port}" for port in copy.ports]
+    about += [f"it {copy.last_end}"] if copy.last_end and copy.state != "running" else []
+    state = text(copy.state, _STYLES.get(copy.state, "red"))
+    return Text.assemble(
+        text(f" {copy.name} "),
+        state,
+        text(" the workload" * (copy.state == "running")),
+        text("".join(f", {part}" for part in about)),
+    )
+
+
 def _host_line(host: HostReport) -> Text:
     models = [gpu.model for gpu in host.gpus] or list(dict.fromkeys(node.gpu for node in host.nodes if node.gpu))
     cards = [f"{models.count(model)} x {short_name(model)}".removeprefix("1 x ") for model in dict.fromkeys(models)]
@@ -86,11 +101,13 @@ def _lines(report: FleetReport, with_problems: bool, room: int) -> Iterator[Text
     for host in report.hosts:
         yield _host_line(host)
         yield from (_line(cells[node.name], widths, room) for node in host.nodes)
+        yield from map(_copy_line, host.workloads)
     for node in (node for host in report.hosts for node in host.nodes if node.role not in (None, "solver")):
         kept = f": {node.proposals_kept} of {node.proposals} problems kept, at difficulty {_ratio(node.difficulty)}"
         yield text(f"{node.name} also {f'proposes{kept}' if node.role == 'proposer' else 'evaluates'}", "dim")
     for host in report.hosts if with_problems else []:
         problems = [(host.name, host.problem), *((node.name, node.error) for node in host.nodes)]
+        problems += [(copy.name, copy.error) for copy in host.workloads]
         yield from (text(f"{name}: {problem}", "red") for name, problem in problems if problem)
     for warning in report.warnings:
         yield text(warning, "bold red" if "WATCHER IS NOT RUNNING" in warning else "yellow")

@@ -57,6 +57,7 @@ class Alarms:
                     lately.append(now)
                     if len(lately) < alerts.LOOP_RESTARTS:
                         what = f"failed ({last.error})" if last.error else "died"
+                        what = (status.program and status.program.last_end) or what
                         self._store.add_incident(f"{node.name} on {one.host.name} {what}, and was started again")
             if len(lately) >= alerts.LOOP_RESTARTS:
                 within = units.duration(alerts.LOOP_SECONDS)

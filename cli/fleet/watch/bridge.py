@@ -29,7 +29,7 @@ class Bridge:
 
     def keep_current(self, placed: Sequence[Node]) -> None:
         """Once for all hosts, so that the cost of a poll does not grow with the fleet."""
-        self._members = Members(peer_ids=frozenset(node.peer_id for node in placed), roles=roles(placed))
+        self._members = Members(peer_ids=frozenset(node.peer_id for node in placed if node.run), roles=roles(placed))
         self._hubs = hubs(self._everyone())
 
     @contextlib.contextmanager
@@ -46,7 +46,7 @@ class Bridge:
     def _introduce(
         self, machine: Machine, forwards: dict[str, int | None], told: dict[str, Members], seen: Observation
     ) -> None:
-        host, nodes = machine.host.name, machine.nodes()
+        host, nodes = machine.host.name, [node for node in machine.nodes() if node.run]
         alive = [(node, status) for node in nodes if (status := seen.of(node)) and seen.health(node) != "down"]
         self._listeners[host] = [
             Listener(n.peer_id, host, s.swarm_port, machine.link.forwards_ports) for n, s in alive if s.swarm_port

@@ -1,4 +1,4 @@
-"""Decides when each of a host's checkpoints is copied home, and holds all copies to the fleet's bandwidth."""
+"""Decides when each of a host's checkpoints and kept files is copied home, and how fast."""
 
 import logging
 import math
@@ -9,6 +9,7 @@ from concurrent.futures import Future
 
 from fleet.errors import FleetError
 from fleet.model import Node, Observation
+from fleet.ops import kept
 from fleet.ops.backup import save_checkpoint
 from fleet.ops.machine import Machine
 from fleet.ops.parallel import in_background
@@ -17,6 +18,7 @@ from fleet.store.fleets import Store
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 60.0
+_KEPT_RETRY_SECONDS, _KEPT_BYTES_A_SECOND = 10.0, 100_000
 
 
 class Bandwidth:
@@ -45,7 +47,7 @@ class Copier:
             return
         if self._copy and (error := self._copy.exception()):
             log.error("a copy failed", exc_info=error)
-        saved = [node for node in nodes if (status := seen.of(node)) and status.checkpoint_step]
+        saved = [node for node in nodes if node.run and (status := seen.of(node)) and status.checkpoint_step]
         node = min(saved, key=lambda node: self._adapter_due[node.placement_name], default=None)
         is_due = node and time.monotonic() >= self._adapter_due[node.placement_name]
         self._copy = in_background(lambda: self._copy_home(machine, node)) if node and is_due else None
@@ -53,7 +55,9 @@ class Copier:
     def _copy_home(self, machine: Machine, node: Node) -> None:
         store, name, began = self._store, node.placement_name, time.monotonic()
         cap, with_optimiser = store.fleet().settings.backup_bandwidth, began >= self._optimiser_due[name]
-        every = backups.intervals((n for n in store.nodes.all() if n.placement and n.placement.host != "local"), cap)
+        every = backups.intervals(
+            (n for n in store.nodes.all() if n.placement and n.run and n.placement.host != "local"), cap
+        )
 
         def pace(size: int) -> None:
             host = store.hosts.get(machine.host.name)
@@ -72,3 +76,40 @@ class Copier:
         self._last_problem, self._adapter_due[name] = None, began + every.adapter
         if with_optimiser:
             self._optimiser_due[name] = began + every.optimiser
+
+
+class KeptCopier:
+    """A workload's kept files are copied as soon as they change. Large ones that keep changing, less often."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._copy: Future[None] | None = None
+        self._copied: dict[str, str] = {}
+        self._due: dict[str, float] = defaultdict(lambda: -math.inf)
+        self._last_problem: str | None = None
+
+    def keep_current(self, machine: Machine, nodes: list[Node], seen: Observation) -> None:
+        changed = [
+            (node, digest)
+            for node in nodes
+            if node.copy_spec and (status := seen.of(node)) and status.program and (digest := status.program.kept)
+            if digest != self._copied.get(node.placement_name) and time.monotonic() >= self._due[node.placement_name]
+        ]
+        if changed and (not self._copy or self._copy.done()):
+            self._copy = in_background(lambda: self._copy_home(machine, changed))
+
+    def _copy_home(self, machine: Machine, changed: list[tuple[Node, str]]) -> None:
+        for node, digest in changed:
+            self._due[name := node.placement_name] = time.monotonic() + _KEPT_RETRY_SECONDS
+            try:
+                size = kept.save(machine, node)
+            except FleetError as error:
+                if (
+                    str(error) != self._last_problem
+                    and (host := self._store.hosts.get(machine.host.name))
+                    and not host.leaving
+                ):
+                    self._store.add_incident(f"the kept files of {node.name} were not copied home: {error}")
+                self._last_problem = str(error)
+            else:
+                self._copied[name], self._due[name] = digest, time.monotonic() + size / _KEPT_BYTES_A_SECOND

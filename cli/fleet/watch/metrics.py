@@ -103,12 +103,15 @@ class FleetCollector(Collector):
         yield "host_price_dollars_per_hour", {"provider": host.provider}, host.rental.usd_per_hour if host.rental else 0
         for node in one.nodes:
             assert node.placement
-            name, run, card = {"node": node.name}, node.placement.spec.run, node.placement.slot.card
-            about = {"model": run.weights.name, "task": title_of(run.task), "gpu": str(card.index) if card else ""}
-            yield "node_info", name | about, 1
+            name, run, card = {"node": node.name}, node.run, node.placement.slot.card
+            about = (
+                {"model": run.weights.name, "task": title_of(run.task)} if run else {"model": "", "task": "workload"}
+            )
+            yield "node_info", name | about | {"gpu": str(card.index) if card else ""}, 1
             yield "node_state", name | {"state": one.seen.state(host, node)}, 1
-            yield "node_possible_peers", name, one.possible_peers
-            yield "node_saved_step", name, self._store.saved_step(run.id)
+            if run:
+                yield "node_possible_peers", name, one.possible_peers
+                yield "node_saved_step", name, self._store.saved_step(run.id)
         if one.vitals:
             yield from _of_vitals(one.vitals)
 

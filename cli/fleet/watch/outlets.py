@@ -73,12 +73,12 @@ class Outlets:
         for one in survey(self._store):
             cards = {gpu.uuid: gpu for gpu in one.vitals.gpus} if one.vitals else {}
             for node in one.nodes:
-                if node.placement and (status := one.seen.of(node)) and status.last_step_at:
+                if node.placement and node.run and (status := one.seen.of(node)) and status.last_step_at:
                     gpu = cards.get(card.uuid) if (card := node.placement.slot.card) else None
                     read = gpu.model_dump(include=_READINGS, exclude_none=True) if gpu else {}
                     names = {"project": project, "fleet": self._store.name, "node": node.name}
                     gauges = {f"gpu_{name}": value for name, value in read.items()}
-                    yield Logbook(**names, run=node.placement.spec.run, status=status, gauges=gauges)
+                    yield Logbook(**names, run=node.run, status=status, gauges=gauges)
 
     def _connected(self) -> Ask:
         if self._ask is None:

@@ -15,7 +15,7 @@ from fleet.ops.machine import Machine
 from fleet.ops.parallel import in_background
 from fleet.store.fleets import Store
 from fleet.watch.bridge import Bridge
-from fleet.watch.copier import Bandwidth, Copier
+from fleet.watch.copier import Bandwidth, Copier, KeptCopier
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 2.0
@@ -30,6 +30,7 @@ class Poller(threading.Thread):
     def __init__(self, store: Store, host: str, bridge: Bridge, bandwidth: Bandwidth) -> None:
         super().__init__(name=host, daemon=True)
         self._store, self._bridge, self._copier = store, bridge, Copier(store, bandwidth)
+        self._kept_copier = KeptCopier(store)
         self._problem: str | None = None
 
     def run(self) -> None:
@@ -57,6 +58,7 @@ class Poller(threading.Thread):
             self._problem = None
             introduce(seen)
             self._copier.keep_current(machine, nodes, seen)
+            self._kept_copier.keep_current(machine, nodes, seen)
             if time.monotonic() >= measure_due:
                 measure_due = time.monotonic() + MEASURE_SECONDS
                 history.record(self._store, nodes, seen)

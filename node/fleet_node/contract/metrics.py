@@ -39,10 +39,11 @@ class NodeCollector(Collector):
         self._nodes = nodes
 
     def collect(self) -> Iterator[Metric]:
-        nodes = list(self._nodes())
+        everyone = list(self._nodes())
+        nodes = [(labels, status) for labels, status in everyone if not status.program]
         for suffix, meaning, read in SERIES:
             metric = family(name := f"fleet_node_{suffix}", meaning)
-            for labels, status in nodes:
+            for labels, status in everyone if suffix == "start_timestamp_seconds" else nodes:
                 if (value := read(status)) is not None:
                     metric.add_sample(name, dict(labels), value)
             yield metric
@@ -52,3 +53,17 @@ class NodeCollector(Collector):
                 count = status.groups_refused.get(reason, 0)
                 refused.add_sample(f"{refused.name}_total", {**labels, "reason": reason}, count)
         yield refused
+        yield from _of_programs(everyone)
+
+
+def _of_programs(copies: Iterable[Labelled]) -> Iterator[Metric]:
+    starts = family("fleet_workload_starts_total", "How often the program has been started on this host.")
+    advances = family("fleet_workload_progress_total", "How often its log has shown progress.")
+    numbers = family("fleet_workload_number", "The last value of a number that is read from its log.")
+    for labels, status in copies:
+        if status.program:
+            starts.add_sample(f"{starts.name}_total", dict(labels), status.starts)
+            advances.add_sample(f"{advances.name}_total", dict(labels), status.program.advances)
+            for name, value in status.program.numbers.items():
+                numbers.add_sample(numbers.name, {**labels, "name": name}, value)
+    yield from (starts, advances, numbers)

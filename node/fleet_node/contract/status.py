@@ -1,6 +1,6 @@
 """What a node says of itself, and what that means for its health."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -26,8 +26,10 @@ Refusal = Literal[
     "not-its-role",
     "bad-problem",
 ]
-Health = Literal["starting", "training", "no-signal", "finished", "stalled", "failed", "down"]
-UNDER_WAY = ("training", "no-signal", "finished")
+Health = Literal["starting", "training", "no-signal", "finished", "running", "restarting", "stalled", "failed", "down"]
+UNDER_WAY = ("training", "no-signal", "finished", "running", "restarting")
+NUMBER_NAME = r"^[A-Za-z_][A-Za-z0-9_]{0,39}$"
+MOST_NUMBERS = 32
 
 
 class Progress(Value):
@@ -48,6 +50,19 @@ class Progress(Value):
     proposals_kept: Count = 0
     difficulty: float | None = None
     """What it asks of its proposals, from 1 to 5."""
+
+
+class ProgramStatus(Value):
+    """Of a workload's copy."""
+
+    state: Literal["starting", "running", "restarting"] = "starting"
+    advances: Count = 0
+    """How often its log has shown progress."""
+    numbers: dict[Annotated[str, Field(pattern=NUMBER_NAME)], float] = Field(default={}, max_length=MOST_NUMBERS)
+    last_end: str | None = Field(default=None, max_length=500)
+    warning: str | None = Field(default=None, max_length=500)
+    kept: str | None = Field(default=None, max_length=64)
+    """It changes whenever the kept files do."""
 
 
 class NodeStatus(Value):
@@ -78,12 +93,15 @@ class NodeStatus(Value):
     groups_refused: dict[Refusal, Count] = {}
     resident_bytes: Count | None = None
     gpu_peak_bytes: Count | None = None
+    program: ProgramStatus | None = None
 
     def health(self, now: float) -> Health:
         if now - self.written_at > SILENT_AFTER_SECONDS:
             return "down"
         if self.error:
             return "failed"
+        if self.program:
+            return self.program.state
         if self.finished:
             return "finished"
         if self.loaded_at is None:

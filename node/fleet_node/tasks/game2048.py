@@ -38,7 +38,12 @@ class Position:
     def moves(self) -> list[int]:
         """Those that change the board. OpenSpiel's own list lacks any that would merge a tile that has just merged."""
         rows, columns = self.board, [self.tiles[start::4] for start in range(4)]
-        ways = [columns, [row[::-1] for row in rows], [column[::-1] for column in columns], rows]
+        ways: list[Sequence[Sequence[int]]] = [
+            columns,
+            [row[::-1] for row in rows],
+            [column[::-1] for column in columns],
+            rows,
+        ]
         pairs = [(pair for line in lines for pair in itertools.pairwise(line)) for lines in ways]
         return [way for way in range(4) if any(tile and ahead in (0, tile) for ahead, tile in pairs[way])]
 

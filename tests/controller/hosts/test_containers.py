@@ -12,6 +12,7 @@ from fleet.hosts import engine
 from fleet.hosts.containers import ContainerRuntime
 from fleet.hosts.local import LocalLink
 from fleet.hosts.runtime import Process
+from fleet.model import Software
 from tests import builders
 
 PASSWORD = "planted-registry-password"
@@ -63,7 +64,7 @@ def test_a_container_gets_its_own_card_and_none_of_the_users_proxy_settings(reco
 def test_a_build_or_a_pull_reports_its_error_and_sends_no_registry_password(recording):
     client, requests = recording
     with pytest.raises(HostError, match="no space left"):
-        engine.build_image(client, "cu13", "registry.example/base", print)
+        engine.build_image(client, Software(runtime="docker", build="cu13", base_image="registry.example/base"), print)
     with pytest.raises(HostError, match="no space left"):
         engine.pull_image(client, "registry.example/node", print)
 

@@ -13,7 +13,8 @@ from fleet.plan import money
 from fleet.store.fleets import Store
 from fleet.watch.duties import Duties
 from fleet.watch.poller import Poller
-from fleet_node.contract.status import Progress
+from fleet_node.contract.program import CopySpec
+from fleet_node.contract.status import ProgramStatus, Progress
 from tests import builders
 from tests.rig.markets import Machine
 from tests.rig.tools import until
@@ -195,3 +196,17 @@ def test_a_suspended_command_that_holds_the_lock_does_not_keep_a_rental(dock, ma
     with converge.lock(store):
         watch_until(dock, store, lambda: not store.hosts.all())
     assert not market.rentals and "loses at least 70 steps" in notices(store)
+
+
+@pytest.mark.parametrize(("stall_seconds", "advances", "stays"), [(None, 0, True), (60, 0, False), (60, 1, True)])
+def test_a_workload_is_idle_only_if_it_declares_progress(dock, store, stall_seconds, advances, stays):
+    dock.up()
+    node = builders.node(host="octa-1")
+    spec = CopySpec(name=node.name, generation=1, bundle="", setup="", index=0, stall_seconds=stall_seconds)
+    store.nodes.put(node.but(placement=node.placement.but(spec=spec)))
+    limits = Limits(store)
+    for turn in range(3):
+        status = builders.status(program=ProgramStatus(state="running", advances=turn * advances))
+        store.record(Observation(name="octa-1", at=0, host_clock=1000, nodes={node.name: status}))
+        limits.enforce(dock.clock.time(), turn * money.IDLE_SECONDS)
+    assert store.hosts.get("octa-1").leaving != stays

@@ -19,7 +19,7 @@ def plan(settings=None, **found):
     [(580, 8.6, "cu13"), (610, 12.0, "cu13"), (570, 12.0, "cu128"), (580, 7.0, "cu128")],
 )
 def test_the_torch_build_suits_driver_and_card(driver, capability, build):
-    assert plan(driver_major=driver, cards=[card(capability=capability)]).software.build == build
+    assert plan(driver_major=driver, cards=[card(capability=capability)]).software["nodes"].build == build
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_the_torch_build_suits_driver_and_card(driver, capability, build):
     ],
 )
 def test_the_runtime_and_the_system_changes(found, runtime, changes):
-    assert (plan(**found).software.runtime, set(plan(**found).changes)) == (runtime, changes)
+    assert (plan(**found).runtime, set(plan(**found).changes)) == (runtime, changes)
 
 
 def test_running_containers_are_never_disturbed():
@@ -46,8 +46,8 @@ def test_running_containers_are_never_disturbed():
 def test_an_images_packages_are_used_even_when_a_newer_build_would_run():
     folder = f"/opt/fleet/envs/{assets.environment_name('cu128')}"
     present = [f"{folder}/installed/{lock}" for lock in ("cu128", "4bit", "reasoning")]
-    assert plan(in_container=True, present=present).environment == folder
-    assert plan(in_container=True, present=present[:2]).environment is None
+    assert plan(in_container=True, present=present).environments == {"nodes": folder}
+    assert plan(in_container=True, present=present[:2]).environments == {}
 
 
 def test_a_full_disk_is_named_before_anything_is_installed():

@@ -29,6 +29,7 @@ fi
 say docker "$docker"
 say containers "$(printf %s "$ids" | grep -c '^[0-9a-f]*$')"
 
+say packages "$(dpkg-query -W -f '${db:Status-Abbrev}${Package} ${Provides}\n' 2>/dev/null | sed -n 's/^.i //p' | tr '\n,' '  ')"
 say_machine
 say_if cpu_has_bf16 grep -qwE 'avx512_bf16|amx_bf16' /proc/cpuinfo
 say cpu_quota "$(cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us /sys/fs/cgroup/cpu/cpu.cfs_period_us 2>/dev/null | tr '\n' ' ')"

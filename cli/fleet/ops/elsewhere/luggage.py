@@ -10,7 +10,8 @@ from pathlib import Path
 from fleet import assets, config, task_names
 from fleet.errors import BadInput, HostError
 from fleet.hosts.link import CHUNK_BYTES, Link, at
-from fleet.ops import files, models
+from fleet.ops import bundles, files, models
+from fleet.settings import Settings
 
 _READ = {
     "up": ("--ssh-key", "--model", "--task"),
@@ -38,6 +39,8 @@ class Luggage:
         in_file = config.from_file() if self._command in ("up", "image") else {}
         if in_file:
             self.beside[config.FLEET_YAML.name] = config.FLEET_YAML
+        if self._command == "up" and "workload.files" in in_file:
+            self._pack_workload(config.apply(in_file | config.from_flags({"run": "-"}), Settings()))
         for flag in _READ.get(self._command, ()):
             option = in_file.get(flag.removeprefix("--").replace("-", "_"))
             if (name := self._value(flag) or (option and option.words[0])) and (sent := self._carried(flag, name, say)):
@@ -56,6 +59,13 @@ class Luggage:
             is_folder = self._command in ("dashboard", "export") or target.is_dir()
             self.home, self.beside["out/.keep"] = target if is_folder else target.parent, b""
             self._set(flag, self.outbox if is_folder else f"{self.outbox}/{target.name}")
+
+    def _pack_workload(self, settings: Settings) -> None:
+        assert settings.workload
+        for path in bundles.uploads(settings.workload).values():
+            if ".." in path.parts or not path.is_relative_to(Path.cwd()):
+                raise BadInput(f"with --on, the workload's files must be in this folder, and {path} is not")
+            self.beside[path.relative_to(Path.cwd()).as_posix()] = path
 
     def _value(self, flag: str) -> str | None:
         values = [following for word, following in zip(self.words, self.words[1:], strict=False) if word == flag]

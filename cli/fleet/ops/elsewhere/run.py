@@ -24,7 +24,16 @@ from fleet.store import elsewhere
 from fleet.store.fleets import Store, every_store
 
 _PASSED_ON = (
-    *("HF_TOKEN", "HF_ENDPOINT", "FLEET_NOTIFY", "NO_COLOR", "FORCE_COLOR"),
+    *(
+        "HF_TOKEN",
+        "HF_ENDPOINT",
+        "FLEET_NOTIFY",
+        "FLEET_PASSPHRASE",
+        "FLEET_RPC_URL",
+        "FLEET_CONTRACT",
+        "NO_COLOR",
+        "FORCE_COLOR",
+    ),
     *(f"WANDB_{name}" for name in ("API_KEY", "MODE", "ENTITY", "PROJECT", "BASE_URL")),
 )
 _MARKER = b"fleet-command-begins\n"
@@ -88,8 +97,10 @@ class Errand:
         """The command opens a port there, and the port of the same number here leads to it."""
         words = self.luggage.words
         ports = [n for n, word in enumerate(words) if tunnel.PORTS.fullmatch(word) and words[n - 1] != "--name"]
-        if words[0] != "tunnel" or not ports:
+        if words[0] != "tunnel":
             return contextlib.nullcontext()
+        if not ports:
+            raise BadInput("with --on, name the port, as in `fleet tunnel node-1 3000`; `fleet status` shows it")
         listener, remote = tunnel.listen_for(words[ports[-1]])
         words[ports[-1]] = f"{(port := listener.getsockname()[1])}:{remote}"
         return tunnel.Tunnel(self._machine.store, self._machine.host, listener, port, warn)

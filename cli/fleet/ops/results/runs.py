@@ -49,7 +49,7 @@ class Chosen:
 
     @property
     def is_placed(self) -> bool:
-        return bool(self.node.placement and self.node.placement.spec.run.id == self.id)
+        return bool(self.node.run and self.node.run.id == self.id)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 ---
 - name: Install the node's packages
   ansible.builtin.command:
-    argv: "{{ ['sh'] + fleet_install }}"
+    argv: "{{ ['sh'] + item }}"
     chdir: ~/.fleet
+  loop: "{{ fleet_installs }}"
   changed_when: true
