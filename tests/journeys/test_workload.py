@@ -25,7 +25,7 @@ workload:
     "Push to the hub? [y/N]": n
     model name: ""
     Your token: s3cret-answer
-  restart_on: Daemon failed to start
+  restart_on: ^Daemon failed to start
   progress: 'Starting round: (\d+)'
   stall_after: 8s
   clear: "*.sock"
@@ -97,11 +97,10 @@ def test_on_rentals_as_a_process(user, market, rig):
 
     market.delete(*market.rentals)
     until(
-        lambda: [host["state"] for host in user.json("status")["hosts"]] == ["ready"] and market.hosts[1:],
-        "it is replaced",
+        lambda: market.hosts and [one["state"] for one in user.json("status")["hosts"]] == ["ready"], "it is replaced"
     )
     runs_on_without_a_login(user)
-    assert sleepers(market.hosts[1]) == 1
+    assert sleepers(*market.hosts) == 1
     user.run("down")
     assert not market.rentals
     assert (user.state / "fleets/default/kept/node-1/login/userData.json").read_text() == "userData.json of me"

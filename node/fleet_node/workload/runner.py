@@ -150,6 +150,7 @@ class Runner:
                 heard_at = time.monotonic()
                 if (reply := reader.reply_to(output)) is not None:
                     process.type(reply)
+                    output += "\n"  # as its echo would have ended the line
             if lines := reader.lines(output, is_paused=not (seconds or output) or time.monotonic() - heard_at > 1):
                 self._last_line = lines[-1][:300]
                 print(*lines, sep="\n", flush=True)
