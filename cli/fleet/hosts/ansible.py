@@ -31,7 +31,6 @@ def _ssh_arguments(target: Target, folder: Path) -> str:
 
 def _complaint(event: dict[str, Any]) -> str:
     result = event.get("res") or {}
-    result = next((item for item in result.get("results") or () if item.get("failed")), result)
     said = next((text for key in ("stderr", "stdout", "msg") if (text := str(result.get(key) or "").strip())), "")
     if said.startswith("Shared connection"):  # ssh's own farewell after a raw command
         said = str(result.get("stdout")).strip()

@@ -28,7 +28,7 @@ def prepare(
 
     folders = {purpose: f"envs/{assets.environment_name(one.build)}" for purpose, one in plan.software.items()}
     installs = [
-        [f"{code_folder()}/install.sh", folders[purpose], one.build, *one.extra_locks]
+        shlex.join(["sh", f"{code_folder()}/install.sh", folders[purpose], one.build, *one.extra_locks])
         for purpose, one in plan.software.items()
         if plan.runtime == "process" and purpose not in plan.environments
     ]
@@ -36,9 +36,9 @@ def prepare(
     if steps and host.provider == "local":
         say("installing the node's packages")
         for install in installs:
-            machine.link.run(f'cd "$root"; exec sh {shlex.join(install)}', _INSTALL_SECONDS)
+            machine.link.run(f'cd "$root"; exec {install}', _INSTALL_SECONDS)
     elif steps:
-        _run_roles(machine, plan, {"fleet_steps": steps, "fleet_installs": installs}, say, cancelled)
+        _run_roles(machine, plan, {"fleet_steps": steps, "fleet_install": "; ".join(installs)}, say, cancelled)
 
     if plan.runtime == "process":
         return {purpose: f"{facts.root}/{folder}" for purpose, folder in folders.items()} | plan.environments

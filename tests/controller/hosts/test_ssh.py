@@ -60,7 +60,7 @@ def test_ansible_refuses_a_host_key_that_is_not_the_pinned_one(rig, whoami, tmp_
     whoami(host.address(), rig.key)
     change_host_key(host)
     target = Target.resolve(Address.parse(host.address()), rig.key, tmp_path / "pins", None)
-    variables = {"fleet_steps": ["node_env"], "fleet_installs": [[]], "fleet_needs_sudo": False}
+    variables = {"fleet_steps": ["node_env"], "fleet_install": "true", "fleet_needs_sudo": False}
     with pytest.raises(HostError, match="Host key verification failed"):
         run_playbook(target, variables, print, threading.Event())
 

@@ -1,7 +1,6 @@
 ---
 - name: Install the node's packages
   ansible.builtin.command:
-    argv: "{{ ['sh'] + item }}"
+    argv: [sh, -ec, "{{ fleet_install }}"]
     chdir: ~/.fleet
-  loop: "{{ fleet_installs }}"
   changed_when: true
