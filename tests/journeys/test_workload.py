@@ -65,10 +65,12 @@ def log_in_and_survive(user, host):
     folder = "$(echo /root/.fleet/fleets/*/node-1.* /home/*/.fleet/fleets/*/node-1.* | tr ' ' '\\n' | grep -v '*')"
     runner = "$(grep -lsa 'fleet_node[.]workload' /proc/[0-9]*/cmdline | cut -d/ -f3)"
     for fault in (f"touch {folder}/work/crash", f"touch {folder}/work/hang", f"kill -9 {runner} || :"):
+        until(lambda: "round: 6/" in log(user).rpartition(RUNNING)[2], "it has settled")
         before = log(user).count(RUNNING)
         host.run(fault)
         until(lambda before=before: log(user).count(RUNNING) > before, f"it runs again after {fault}")
     text = log(user)
+    assert sleepers(host) == 1
     assert text.count("Waiting for a login") == 1 and "s3cret" not in text and "showed no progress for 8s" in text
     assert "exited with 0" in text and "logged 'Daemon failed" in text and "stale socket" not in text
 
@@ -100,7 +102,6 @@ def test_on_rentals_as_a_process(user, market, rig):
         lambda: market.hosts and [one["state"] for one in user.json("status")["hosts"]] == ["ready"], "it is replaced"
     )
     runs_on_without_a_login(user)
-    assert sleepers(*market.hosts) == 1
     user.run("down")
     assert not market.rentals
     assert (user.state / "fleets/default/kept/node-1/login/userData.json").read_text() == "userData.json of me"
@@ -113,7 +114,7 @@ def test_on_own_hosts_in_the_users_image(user, rig):
     user.run("up", "--host", host.address("alice"), "--ssh-key", rig.key, "--image", rig.image, "--yes")
 
     log_in_and_survive(user, host)
-    assert sleepers(host) == 1 and not host.succeeds("command -v figlet")
+    assert not host.succeeds("command -v figlet")
     assert not host.run("docker exec $(docker ps -q) find /opt/fleet -iname 'torch*'")
 
     user.run("up", "--host", host.address("root"), "--yes")  # another user's folder is as empty as another machine's

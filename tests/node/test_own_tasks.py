@@ -90,3 +90,7 @@ def test_a_reward_that_is_no_list_of_numbers_is_refused(read, result, message):
     task = read(f"problems = ['a', 'b']\ndef reward(**_): return {result}", "a.py")
     with pytest.raises(BadTask, match=message):
         task.score(task.problem(0), ["x"])
+
+
+def test_a_scripts_problems_may_share_their_prompt(read):
+    assert len(read("problems = [{'prompt': 'Play.', 'seed': n % 9} for n in range(20)]", "a.py").problems) == 9

@@ -76,6 +76,10 @@ class Script(ListedTask):
             raise Dropped("empty")
         return Problem(0, question, row | {"prompt": prompt}, messages[:-1])
 
+    def identity(self, problem: Problem) -> str:
+        """One prompt may stand for many problems, as with a column of seeds."""
+        return json.dumps(problem.columns, sort_keys=True)
+
     def reward(self, problem: Problem, completion: str) -> float:
         return self.score(problem, [completion])[0]
 

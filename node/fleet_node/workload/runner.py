@@ -162,7 +162,8 @@ class Runner:
             nonlocal reap_due
             take_in(_TICK_SECONDS)
             if time.monotonic() >= reap_due:
-                reap_due = time.monotonic() + 10
+                reap_due = time.monotonic() + 1
+                terminal.note_offspring(self._folder)
                 terminal.reap_orphans(but=process.pid)
             if (code := process.exit_code()) is not None:
                 for _ in range(64):  # what it wrote last; a child that lives on may write for ever

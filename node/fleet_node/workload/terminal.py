@@ -14,9 +14,12 @@ from pathlib import Path
 import psutil
 from ptyprocess import PtyProcess
 
+from fleet_node.contract.files import write_atomically
+
 MARK = "FLEET_FOLDER"
 """In the environment of all that a copy starts, so that it is found even after the runner was killed."""
 GRACE_SECONDS = 20
+_NOTED = "offspring"
 _SET_CHILD_SUBREAPER = 36
 
 
@@ -64,8 +67,29 @@ def reap_orphans(but: int | None) -> None:
                 os.waitpid(child.pid, os.WNOHANG)
 
 
+def note_offspring(folder: Path) -> None:
+    """For the next runner, should this one be killed: the mark does not find a daemon that has cleared it."""
+    with contextlib.suppress(psutil.Error, OSError):
+        noted = "\n".join(sorted(map(_name, psutil.Process().children(recursive=True))))
+        if noted != _noted(folder):
+            write_atomically(folder / _NOTED, noted.encode(), durable=False)
+
+
+def _name(process: psutil.Process) -> str:
+    return f"{process.pid} {process.create_time()}"  # an id alone may have been reused
+
+
+def _noted(folder: Path) -> str:
+    return (folder / _NOTED).read_text() if (folder / _NOTED).exists() else ""
+
+
 def _offspring(folder: Path) -> set[psutil.Process]:
-    found = {one for one in psutil.process_iter(["environ"]) if (one.info["environ"] or {}).get(MARK) == str(folder)}
+    noted = set(_noted(folder).splitlines())
+    found = {
+        one
+        for one in psutil.process_iter(["environ", "create_time"])
+        if (one.info["environ"] or {}).get(MARK) == str(folder) or (one.info["create_time"] and _name(one) in noted)
+    }
     alive = set()
     for one in found | set(psutil.Process().children(recursive=True)):
         with contextlib.suppress(psutil.Error):

@@ -49,12 +49,17 @@ def install(machine: Machine, say: Callable[[str], None], agree: Callable[[str],
 def _install_packages(
     machine: Machine, words: list[str], say: Callable[[str], None], agree: Callable[[str], None]
 ) -> None:
+    command = shlex.join(["sh", *words])
     if not (facts := machine.facts).has_python:
         from fleet.hosts.ansible import run_playbook
 
         agree(f"On {machine.host.name}, as root, fleet will: {hardware.python_change(facts)}.")
         assert isinstance(machine.link, SshLink)
-        variables = {"fleet_steps": ["python", "node_env"], "fleet_install": words, "fleet_needs_sudo": facts.uid != 0}
+        variables = {
+            "fleet_steps": ["python", "node_env"],
+            "fleet_install": command,
+            "fleet_needs_sudo": facts.uid != 0,
+        }
         run_playbook(machine.link.target, variables, lambda task: say(f"Ansible: {task}"), threading.Event())
     else:
-        machine.link.run(f'cd "$root"; exec sh {shlex.join(words)}', _INSTALL_SECONDS)
+        machine.link.run(f'cd "$root"; exec {command}', _INSTALL_SECONDS)
