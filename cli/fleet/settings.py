@@ -16,6 +16,7 @@ from fleet_node.contract.value import Value
 
 MARKETS = ("octa", "quickpod", "vast", "runpod")
 QUANTS = ("F16", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K")
+MOST_NODES_A_GPU = 16
 STOCK_IMAGE = "ubuntu:24.04"
 _OTHER_SPELLINGS = {"octaspace": "octa", "vastai": "vast"}
 _HOST = re.compile(
@@ -90,6 +91,12 @@ def _folder_or_repository(name: str) -> str:
     return str(path.resolve()) if name.startswith((".", "/", "~")) or path.is_dir() else name
 
 
+def _nodes_per_gpu(value: Any) -> int | str:
+    if (text := str(value).lower()) != "max" and not (text.isdecimal() and 1 <= int(text) <= MOST_NODES_A_GPU):
+        raise ValueError(f"expected a number from 1 to {MOST_NODES_A_GPU}, or max")
+    return text if text == "max" else int(text)
+
+
 def _limit(text: str) -> float | str:
     return "forever" if text.lower() == "forever" else units.parse_seconds(text)
 
@@ -131,7 +138,7 @@ class Settings(Value):
     ssh_key: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] | None = None
     gpus: _Count | None = None
     nodes: _Count | None = None
-    nodes_per_gpu: int = Field(default=1, ge=1, le=16)
+    nodes_per_gpu: Annotated[int | Literal["max"], BeforeValidator(_nodes_per_gpu)] = 1
     gpu: str | None = None
     min_vram: _Mib = 0
     reserve_vram: _Mib = 0

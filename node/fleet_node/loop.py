@@ -32,6 +32,7 @@ from fleet_node.train import checkpoints
 from fleet_node.train.grpo import Group, Learner
 from fleet_node.train.passes import Tokens
 from fleet_node.train.policy import Interrupted, Policy
+from fleet_node.train.trial import try_worst_case
 
 log = logging.getLogger(__name__)
 EXAM_PROBLEMS = 128
@@ -61,6 +62,19 @@ class Node:
     @property
     def is_finished(self) -> bool:
         return self.spec.last_step is not None and self.progress.step >= self.spec.last_step
+
+    def step_down(self, error: torch.OutOfMemoryError) -> None:
+        if (smaller := self.size.smaller()) is None:
+            raise error
+        log.warning("out of memory: now %d groups, micro-batch %d", smaller.groups, smaller.micro_batch)
+        self.size = smaller
+
+    def fit_the_worst_case(self) -> None:
+        while True:
+            try:
+                return try_worst_case(self.learner, self.size)
+            except torch.OutOfMemoryError as error:
+                self.step_down(error)
 
     def iterate(self) -> None:
         before = self.progress
@@ -220,6 +234,8 @@ def run(folder: Path, spec: NodeSpec, reporter: Reporter, should_stop: Callable[
             loaded_at=time.time(), progress=node.progress, checkpoint_step=node.saved_step, takes_exams=True
         )
         with contextlib.suppress(Interrupted):
+            if spec.size.device == "cuda" and not node.is_finished:  # on a CPU, running out would be a kill
+                node.fit_the_worst_case()
             _train(node, reporter)
         node.save()
         reporter.report(progress=node.progress, checkpoint_step=node.saved_step, finished=node.is_finished)
@@ -237,11 +253,8 @@ def _train(node: Node, reporter: Reporter) -> None:
             node.answer_the_judge(lambda _: reporter.note(examined_at=time.time(), checkpoint_step=node.saved_step))
             began = time.monotonic()
             node.iterate()
-        except torch.OutOfMemoryError:
-            if (smaller := node.size.smaller()) is None:
-                raise
-            log.warning("out of memory: now %d groups, micro-batch %d", smaller.groups, smaller.micro_batch)
-            node.size = smaller
+        except torch.OutOfMemoryError as error:
+            node.step_down(error)
             continue
         ended, progress = time.monotonic(), node.progress
         if ended >= save_due:
@@ -250,6 +263,7 @@ def _train(node: Node, reporter: Reporter) -> None:
         reporter.note(
             progress=progress, last_step_at=time.time(), step_seconds=ended - began, checkpoint_step=node.saved_step
         )
+        reporter.note(stepped_down_to=None if node.size == node.spec.size else node.size)
         if progress.last_update_step == progress.step:
             reporter.note(last_update_at=time.time())
         log.info(

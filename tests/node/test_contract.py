@@ -59,7 +59,9 @@ def test_healthy_means_learning(fields, health):
 def test_the_footprint_counts_the_parameters_that_transformers_and_peft_make(name):
     shape = (CPU_LADDER | GPU_LADDER)[name]
     with torch.device("meta"):
-        model = transformers.Qwen2ForCausalLM(transformers.Qwen2Config(**shape.model_dump(exclude_none=True)))
+        model = transformers.Qwen2ForCausalLM(
+            transformers.Qwen2Config(**shape.model_dump(exclude_none=True, exclude={"model_type"}))
+        )
         assert shape.parameters == pytest.approx(model.num_parameters(), rel=0.001)
         adapted = get_peft_model(model, LoraConfig(r=16, target_modules="all-linear"))
     assert shape.lora_parameters(Lora()) == adapted.get_nb_trainable_parameters()[0]

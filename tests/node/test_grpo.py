@@ -11,6 +11,7 @@ from fleet_node.train.grpo import Group, Learner
 from fleet_node.train.policy import Interrupted, Policy, Rollout
 from tests import builders
 from tests.rig.model import make_model
+from tests.rig.probes import log_probs_three_ways
 
 QUESTIONS = ["What is 1 + 2?", "What is 3 - 4 + 5 + 6?", "What is 7?"]
 
@@ -23,7 +24,6 @@ def two_steps_of_trl(policy, training, folder):
     """Each step's rollouts as TRL sampled them and its clipped gradients, and the weights at the end."""
     model, batches, gradients = copy.deepcopy(policy.model), [], []
     model.set_attn_implementation("eager")
-    assert any([vars(module).pop("forward", None) for module in model.modules()])  # noqa: C419 - all go back to stock
 
     def reward(prompts, completion_ids, **_):
         batches.append([(prompt[0]["content"], ids) for prompt, ids in zip(prompts, completion_ids, strict=True)])
@@ -57,7 +57,7 @@ def two_steps_of_trl(policy, training, folder):
 def test_gradients_and_weights_equal_those_of_trls_trainer(
     architecture, temperature, tiny_model, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fleet_node.train.grpo._LOSS_TOKENS", 7)  # so that chunks end in the middle of rollouts
+    monkeypatch.setattr("fleet_node.train.grpo.LOSS_TOKENS", 7)  # so that chunks end in the middle of rollouts
     spec = builders.spec(make_model(tiny_model.with_name(architecture), architecture))
     training = spec.training.but(temperature=temperature, max_grad_norm=0.5)
     learner = Learner(policy := Policy(spec.run, spec.size), training)
@@ -123,3 +123,20 @@ def test_sampling_ends_when_the_node_is_asked_to_stop(tiny_model):
     spec = builders.spec(tiny_model)
     with pytest.raises(Interrupted):
         Policy(spec.run, spec.size, lambda: True).complete([(5,)], 10**6, 1.0)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+def test_in_bf16_200_updates_leave_the_base_as_it_was_and_the_sampler_as_the_update_sees_it(architecture, tiny_model):
+    model = make_model(tiny_model.with_name(f"bf16-{architecture}"), architecture)
+    spec = builders.spec(model, size=builders.CPU_SIZE.but(precision="bf16"))
+    learner = Learner(policy := Policy(spec.run, spec.size), spec.training.but(learning_rate=2e-5))
+    base = {name: p.clone() for name, p in policy.model.named_parameters() if name not in learner.parameters}
+    prompt, rollouts = policy.prompt_tokens("1 + 2"), [policy.retokenise(text, True) for text in ("3", "4")]
+    for _ in range(200):
+        learner.update([Group(0, prompt, rollouts, [1, 0])], 8)
+
+    assert all(torch.equal(p, base[name]) for name, p in policy.model.named_parameters() if name in base)
+    sampled, trained, untrained = log_probs_three_ways(policy, prompt, 8)
+    assert (sampled - trained).abs().max() < 0.02 and (sampled - trained).abs().mean() < (
+        trained - untrained
+    ).abs().mean() / 5

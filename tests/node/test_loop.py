@@ -12,6 +12,7 @@ from fleet_node.swarm.pool import Pool
 from fleet_node.tasks.task import BadTask
 from fleet_node.train.policy import Interrupted, require_working_device
 from tests import builders
+from tests.rig.model import make_model
 
 
 @pytest.fixture
@@ -136,7 +137,7 @@ def test_running_out_of_memory_halves_the_batch_and_metrics_are_published(start,
         loop._train(node, reporter)
     reporter.report()
 
-    assert (node.size.groups, node.size.micro_batch) == (2, 4)
+    assert (node.size.groups, node.size.micro_batch) == (2, 4) and reporter.status.stepped_down_to == node.size
     assert 'fleet_node_steps_total{node="node-1"} 1.0' in (tmp_path / "metrics.prom").read_text()
 
 
@@ -188,3 +189,23 @@ def test_a_reward_that_fails_costs_its_group_and_stops_the_node_only_if_it_alway
     assert not list(node.adoptable()) and node.pool.refusals() == {"unscored": 1}
     with pytest.raises(BadTask):
         node.score(attempts)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+def test_the_worst_case_is_tried_until_it_fits_and_changes_no_weight(architecture, tiny_model, tmp_path, monkeypatch):
+    spec = builders.spec(make_model(tiny_model.with_name(f"trial-{architecture}"), architecture))
+    node = loop.Node(tmp_path, spec, Pool(builders.IDENTITIES[0], "arithmetic"), lambda: False)
+    before, trial, room = [p.clone() for p in node.learner.parameters.values()], node.policy.try_sampling, [8]
+
+    def within_room(prompts, length):
+        if len(prompts) > room[0]:
+            raise torch.OutOfMemoryError
+        assert {len(prompt) for prompt in prompts} == {128} and length == 16
+        trial(prompts, length)
+
+    monkeypatch.setattr(node.policy, "try_sampling", within_room)
+    node.fit_the_worst_case()
+    assert node.size.groups == 1 and all(map(torch.equal, before, node.learner.parameters.values()))
+    room[0] = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        node.fit_the_worst_case()

@@ -7,8 +7,9 @@ import torch
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from peft import LoraConfig, get_peft_model
 
-from fleet_node.train import passes
+from fleet_node.train import layouts, passes
 from fleet_node.train.passes import PlainPasses, SharedPasses, draw, passes_for
 from tests.rig.model import make_model
 
@@ -17,12 +18,17 @@ sequences = st.lists(st.lists(st.integers(8, 10), min_size=1, max_size=7).map(tu
 
 
 def load(folder, architecture, **changes):
-    # Weights this large make every token's logits depend on all that it sees.
+    """With an adapter that has learned, and weights so large that every token's logits depend on all that it sees."""
     model = transformers.AutoModelForCausalLM.from_pretrained(
         make_model(folder, architecture, initializer_range=0.3, **changes), use_kernels=False
     )
     model.generation_config = transformers.GenerationConfig(eos_token_id=ENDS, pad_token_id=0)
-    return model
+    get_peft_model(model, LoraConfig(target_modules="all-linear", lora_alpha=16))
+    for parameter in (
+        parameter for name, parameter in model.named_parameters() if "lora_B" in name or parameter.dim() == 1
+    ):
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    return model.eval()
 
 
 @pytest.fixture(scope="module", params=["llama", "qwen2", "qwen3"])
@@ -57,13 +63,39 @@ def test_logits_are_those_of_each_sequence_alone(both, prompts, completions):
 
 
 def test_recomputing_activations_as_on_a_gpu_gives_the_same_gradient(both):
-    model, gradients = copy.deepcopy(both[1]).train(), []
-    for _ in range(2):
-        way = passes_for(model, lambda: False)
+    gradients = []
+    for recomputes in (False, True):
+        way = passes_for(model := copy.deepcopy(both[1]), lambda: False, recomputes)
         logits = way.logits(way.states((8, 9, 10), [(11,), (12, 13, 14)]))
-        gradients.append(torch.autograd.grad(logits.square().mean(), list(model.parameters())))
-        model.activation_checkpointing_enable({"use_reentrant": False})
+        gradients.append(
+            torch.autograd.grad(logits.square().mean(), [p for p in model.parameters() if p.requires_grad])
+        )
     torch.testing.assert_close(*gradients)
+
+
+def test_a_graphs_fixed_shapes_and_a_failed_capture_give_the_same_tokens(both, monkeypatch, caplog):
+    prompts = [(8 + n % 3, 11 + n) for n in range(48)]
+    way, captures = passes_for(copy.deepcopy(both[1]), lambda: False), []
+
+    def fail(step):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    with torch.no_grad():
+        expected = both[0].sample(prompts, 40, 0)
+        for capture in (lambda step: captures.append(step()) or step, fail):
+            way.replayer.is_on = True
+            monkeypatch.setattr(way.replayer, "_captured", capture)
+            assert way.sample(prompts, 40, 0) == expected
+    assert 1 <= len(captures) <= 3 and not way.replayer.is_on and "without CUDA graphs" in caplog.text
+
+
+def test_the_two_attention_kernels_agree():
+    torch.manual_seed(0)
+    query, key, value = torch.randn(3, 2, 3, 7, 16)
+    mask = torch.full((7, 7), -torch.inf).triu(1)
+    torch.testing.assert_close(
+        *(kernel(query, key, value, mask) for kernel in (layouts.plain_attention, layouts.fused_attention))
+    )
 
 
 def test_a_sliding_window_is_left_to_transformers(tmp_path):

@@ -14,20 +14,10 @@ def make_model(folder, architecture="llama", **changes):
         "{% for message in messages %}{{ message.content }} {% endfor %}"
         "{% if add_generation_prompt %}<answer> {% endif %}"
     )
-    config = transformers.AutoConfig.for_model(
-        architecture,
-        vocab_size=len(words),
-        hidden_size=64,
-        intermediate_size=128,
-        num_hidden_layers=2,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        head_dim=16,
-        bos_token_id=None,
-        eos_token_id=0,
-        pad_token_id=None,
-        **changes,
-    )
+    sizes = {"vocab_size": len(words), "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+    tokens = {"bos_token_id": None, "eos_token_id": 0, "pad_token_id": None}
+    config = transformers.AutoConfig.for_model(architecture, **sizes | heads | tokens | changes)
     torch.manual_seed(0)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)

@@ -25,7 +25,7 @@ def up(
     ssh_key: Annotated[Text, option("The private key to log in with.", "FILE", WHERE)] = None,
     gpus: Annotated[Text, option("Cards in all, your own first.", "N", HOW_MUCH)] = None,
     nodes: Annotated[Text, option("Nodes in all on hosts without GPUs.", "N", HOW_MUCH)] = None,
-    nodes_per_gpu: Annotated[Text, option("Nodes that share each card.", "N", HOW_MUCH)] = None,
+    nodes_per_gpu: Annotated[Text, option("Nodes that share each card.", "N|max", HOW_MUCH)] = None,
     gpu: Annotated[Text, option("Only this model of card, such as 'rtx 4090'.", "MODEL", HOW_MUCH)] = None,
     min_vram: Annotated[Text, option("Only cards of at least this size, such as 24GB.", "SIZE", HOW_MUCH)] = None,
     reserve_vram: Annotated[Text, option("Leave this much of each card unused.", "SIZE", HOW_MUCH)] = None,

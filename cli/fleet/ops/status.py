@@ -14,6 +14,7 @@ from fleet.plan import curves, diagnosis, money
 from fleet.readings import Gpu
 from fleet.store.fleets import Store, every_store
 from fleet_node.contract.catalogue import title_of
+from fleet_node.contract.spec import Size
 from fleet_node.contract.value import Value
 
 _LOOK_SECONDS = 8.0
@@ -39,6 +40,7 @@ class NodeReport(Value):
     first_accuracy: float | None = None
     peers: int | None = None
     groups_adopted: int | None = None
+    stepped_down_to: Size | None = None
     role: str | None = None
     proposals: int | None = None
     proposals_kept: int | None = None
@@ -257,6 +259,7 @@ def _node_report(store: Store, one: Surveyed, node: Node) -> NodeReport:
     report = report.but(
         role=status.role, peers=status.peers, pid=status.pid, error=status.error and diagnosis.with_remedy(status.error)
     )
+    report = report.but(stepped_down_to=status.stepped_down_to)
     if status.loaded_at is None and not status.progress.step:  # it has not read its checkpoint yet
         return report
     return report.but(**status.progress.model_dump(include=set(NodeReport.model_fields)))

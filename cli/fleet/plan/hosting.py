@@ -43,7 +43,9 @@ class HostPlan:
 def plan_host(host: Host, facts: Facts, job: Job, here: Sequence[Node]) -> HostPlan:
     """Raises HostError if the host cannot do its part."""
     cards, cpu_nodes = _cards(host, facts, job, here), host.share.cpu_nodes if host.share else 0
-    slots = [slot.but(cpu_has_bf16=facts.cpu_has_bf16) for slot in job.slots(cards, cpu_nodes, facts.ram_mib)]
+    slots = [
+        slot.but(cpu_has_bf16=facts.cpu_has_bf16) for slot in job.slots(cards, cpu_nodes, facts.ram_mib, facts.cores)
+    ]
     copy_slots = copies.slots(job.settings, cards, cpu_nodes)
     on_gpu = any(slot.on_gpu for slot in slots + copy_slots)
     runtime = hardware.choose_runtime(host, facts, job.settings, on_gpu)

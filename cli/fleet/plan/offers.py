@@ -11,11 +11,10 @@ from fleet.market import Offer
 from fleet.model import Card, Node, Slot
 from fleet.plan import backups, copies, hardware, sizing
 from fleet.plan.copies import Berth
-from fleet.plan.placing import Assignment, DoesNotFit, Job, cards_in_use
+from fleet.plan.placing import RAM_MIB_A_NODE, Assignment, DoesNotFit, Job, cards_in_use
 from fleet_node.contract.footprint import Shape
 
 _DRIVER_RESERVE_MIB = 600  # an idle card shows about this much less free than its total
-_RAM_MIB_A_NODE = 3 * 1024
 SYSTEM_DISK_GB = 20
 _DISK_MARGIN = 1.15
 _AMPLE_DISK_GB = 10_000
@@ -96,23 +95,22 @@ class _Screen:
         # Sizing is slow, and a market of thousands has few kinds of card.
         self._needs = functools.cache(self._work_out_needs)
         self._card_fault = functools.cache(self._find_card_fault)
+        self._slots = functools.cache(lambda card, ram_mib: job.slots([card], 0, ram_mib))
         self.misfit: tuple[int, str] | None = None
 
     def sized(self, offer: Offer) -> Offer | str:
         """The offer with what it would use, or why it cannot be used."""
         card = _idle_card(offer.gpu_model, offer.vram_mib, offer.capability)
         settings = self._job.settings
-        nodes, copy_count = (
-            offer.gpus * settings.nodes_per_gpu * settings.trains,
-            offer.gpus * copies.on_card(settings, card),
-        )
+        slots = self._slots(card, offer.ram_mib // offer.gpus)
+        nodes, copy_count = offer.gpus * len(slots), offer.gpus * copies.on_card(settings, card)
         if fault := self._card_fault(card, offer.cuda_major) or self._machine_fault(offer, nodes + copy_count):
             return fault
         if copy_count > 1 and settings.workload and settings.workload.outside_paths:
             return "with room for several copies, which would share a path"
         own_gb = math.ceil(copy_count * settings.workload.disk / 1024) if settings.workload else 0
         needs: _Needs | str = _Needs(0, 0)
-        for slot in self._job.slots([card], 0, offer.ram_mib // offer.gpus)[:1]:
+        for slot in slots[:1]:
             needs = self._needs(slot, _AMPLE_DISK_GB)
             if isinstance(needs, _Needs) and needs.disk_gb + own_gb > offer.free_disk_gb:  # a smaller model may fit
                 needs = self._needs(slot, offer.free_disk_gb - own_gb)
@@ -141,7 +139,7 @@ class _Screen:
             return "with a poor record"
         if offer.lasts_hours is not None and offer.lasts_hours < self._hours:
             return "ending before the run would"
-        return "with too little RAM" if offer.ram_mib < _RAM_MIB_A_NODE * nodes else None
+        return "with too little RAM" if offer.ram_mib < RAM_MIB_A_NODE * nodes else None
 
     def _work_out_needs(self, slot: Slot, disk_gb: int) -> _Needs | str:
         job = self._job

@@ -1,17 +1,20 @@
 """From cards to slots, and from slots to identities and runs."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fleet.errors import HostError
 from fleet.model import Base, Bundle, Card, Facts, Fleet, Host, Node, RunRecord, Share, Slot
 from fleet.plan import copies, hardware, sizing
-from fleet.settings import Settings
+from fleet.settings import MOST_NODES_A_GPU, Settings
 from fleet_node.contract.catalogue import DEFAULT_TASK, entry_of
 from fleet_node.contract.footprint import Shape
 from fleet_node.contract.spec import Size, Training
 
+RAM_MIB_A_NODE = 3 * 1024
 _RAM_SHARE = 0.8
+_SHORTEST_COMPLETION = 128
 
 
 class DoesNotFit(HostError):
@@ -54,31 +57,51 @@ class Job:
     def ladder(self, slot: Slot) -> dict[str, Shape]:
         return sizing.ladder(slot, entry_of(self.task(slot)).writes_code)
 
-    def slots(self, cards: Sequence[Card], cpu_nodes: int, ram_mib: int) -> list[Slot]:
+    def slots(self, cards: Sequence[Card], cpu_nodes: int, ram_mib: int, cores: int | None = None) -> list[Slot]:
         if not self.settings.trains:
             return []
-        each = self.settings.nodes_per_gpu
-        ram_each = int(ram_mib * _RAM_SHARE) // max(1, len(cards) * each + cpu_nodes)
-        on_gpu = self.settings.device != "cpu"
+        most = min(ram_mib // RAM_MIB_A_NODE, cores or ram_mib) // max(1, len(cards))
+        counts = [self._nodes_on(card, most) for card in cards]
+        ram_each = int(ram_mib * _RAM_SHARE) // max(1, sum(counts) + cpu_nodes)
         slots = [Slot(card=None, on_gpu=False, memory_mib=ram_each)] * cpu_nodes
-        for card in cards:
-            spoken_for = self.settings.reserve_vram + copies.mib_on_card(self.settings, card)
-            vram_each = max(0, (card.free_mib or 0) - spoken_for) // each
-            slots += [Slot(card=card, on_gpu=on_gpu, memory_mib=vram_each if on_gpu else ram_each)] * each
+        for card, count in zip(cards, counts, strict=True):
+            on_cpu = Slot(card=card, on_gpu=False, memory_mib=ram_each)
+            slots += [on_cpu if self.settings.device == "cpu" else self._share_of(card, count)] * count
         return slots
 
+    def _share_of(self, card: Card, nodes: int) -> Slot:
+        spoken_for = self.settings.reserve_vram + copies.mib_on_card(self.settings, card)
+        return Slot(card=card, on_gpu=True, memory_mib=max(0, (card.free_mib or 0) - spoken_for) // nodes)
+
+    def _nodes_on(self, card: Card, most: int) -> int:
+        """`max` is as many of the named model, or of the smallest, as keep a useful batch, with a core and RAM each."""
+        if isinstance(asked := self.settings.nodes_per_gpu, int):
+            return asked
+        whole, train = self._share_of(card, 1), self.settings.train
+        shape = self.base.shape if self.base else next(iter(self.ladder(whole).values()))
+        training, counts = train.for_task(self.task(whole)), range(min(most, MOST_NODES_A_GPU), 1, -1)
+        return next((n for n in counts if sizing.is_roomy(shape, train.lora, training, self._share_of(card, n))), 1)
+
+    def _trainings(self, slot: Slot) -> list[Training]:
+        """The task's, then with shorter completions, unless the user has set their length."""
+        whole = self.settings.train.for_task(self.task(slot))
+        lengths = (
+            [] if self.settings.train.max_completion_length else [whole.max_completion_length // n for n in (2, 4)]
+        )
+        return [whole, *(whole.but(max_completion_length=n) for n in lengths if n >= _SHORTEST_COMPLETION)]
+
     def new_run(self, slot: Slot, disk_mib: int) -> Assignment:
-        task, lora = self.task(slot), self.settings.train.lora
-        training, ladder = self.settings.train.for_task(task), self.ladder(slot)
-        if self.base:
-            name, shape = self.base.weights.name, self.base.shape
-            size = sizing.best_fit(shape, lora, training, slot)
-        else:
-            name, size = sizing.default_model(ladder, lora, training, slot, disk_mib) or (next(iter(ladder)), None)
-            shape = ladder[name]
-        if size is None:
-            raise DoesNotFit(sizing.why_not(name, shape, lora, training, slot, ladder))
-        return Assignment(slot, task, name, shape, training, size)
+        task, lora, ladder = self.task(slot), self.settings.train.lora, self.ladder(slot)
+        for training in self._trainings(slot):
+            if self.base:
+                name, shape = self.base.weights.name, self.base.shape
+                size = sizing.best_fit(shape, lora, training, slot)
+            else:
+                name, size = sizing.default_model(ladder, lora, training, slot, disk_mib) or (next(iter(ladder)), None)
+                shape = ladder[name]
+            if size:
+                return Assignment(slot, task, name, shape, training, size)
+        raise DoesNotFit(sizing.why_not(name, shape, lora, training, slot, ladder))
 
     def continuable(self, node: Node, slot: Slot) -> list[RunRecord]:
         """The node's runs that train what is wanted in such a slot, newest first, whether or not they fit it."""
@@ -95,8 +118,7 @@ class Job:
         return [r for r in reversed(node.runs) if not r.retired and (r.run.task, r.run.lora) == same and is_wanted(r)]
 
     def resumption(self, node: Node, slot: Slot) -> Assignment | None:
-        training = self.settings.train.for_task(self.task(slot))
-        for record in self.continuable(node, slot):
+        for record, training in itertools.product(self.continuable(node, slot), self._trainings(slot)):
             run = record.run
             if size := sizing.fit(record.shape, run.lora, training, slot, record.four_bit):
                 return Assignment(slot, run.task, run.weights.name, record.shape, training, size, node, record)

@@ -8,8 +8,11 @@ from fleet_node.contract.footprint import MIB, Shape, peak_mib
 from fleet_node.contract.spec import Lora, Precision, Size, Training
 
 
-def _shape(hidden: int, mlp: int, layers: int, heads: int, kv_heads: int, vocabulary: int, *, tied: bool) -> Shape:
+def _shape(
+    hidden: int, mlp: int, layers: int, heads: int, kv_heads: int, vocabulary: int, *, tied: bool, kind: str = "qwen2"
+) -> Shape:
     return Shape(
+        model_type=kind,
         hidden_size=hidden,
         intermediate_size=mlp,
         num_hidden_layers=layers,
@@ -31,7 +34,7 @@ GPU_LADDER = {
     "Qwen/Qwen2.5-72B-Instruct": _shape(8192, 29568, 80, 64, 8, 152064, tied=False),
 }
 CODER_LADDER = {name.replace("2.5-", "2.5-Coder-"): shape for name, shape in GPU_LADDER.items() if "72B" not in name}
-CPU_LADDER = {"HuggingFaceTB/SmolLM2-135M-Instruct": _shape(576, 1536, 30, 9, 3, 49152, tied=True)}
+CPU_LADDER = {"HuggingFaceTB/SmolLM2-135M-Instruct": _shape(576, 1536, 30, 9, 3, 49152, tied=True, kind="llama")}
 
 _USEFUL_GROUPS = 4
 _FOUR_BIT_FROM_PARAMETERS = 6e9
@@ -83,6 +86,11 @@ def best_fit(shape: Shape, lora: Lora, training: Training, slot: Slot) -> Size |
     ways = (False, True) if _may_quantise(shape, slot) else (False,)
     sizes = [size for four_bit in ways if (size := fit(shape, lora, training, slot, four_bit))]
     return max(sizes, key=lambda size: _keeps_pace(shape, size, slot), default=None)
+
+
+def is_roomy(shape: Shape, lora: Lora, training: Training, slot: Slot) -> bool:
+    size = best_fit(shape, lora, training, slot)
+    return bool(size and size.groups >= _USEFUL_GROUPS and not size.four_bit)
 
 
 def _keeps_pace(shape: Shape, size: Size, slot: Slot) -> bool:

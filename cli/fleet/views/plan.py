@@ -34,6 +34,7 @@ def as_json(proposal: Proposal) -> dict[str, Any]:
                 "vram_mib": node.slot.memory_mib if node.slot.on_gpu else None,
                 "task": title_of(node.task),
                 "resumes": node.resumes is not None,
+                "max_completion_length": node.training.max_completion_length,
                 **node.size.model_dump(),
             }
             for host, node in proposal.nodes
@@ -72,7 +73,8 @@ def show(proposal: Proposal, to: Console) -> None:
 
 def _row(host: str, node: Assignment) -> tuple[object, ...]:
     size = node.size
-    batch = f"{size.groups}x{node.training.num_generations} {'4-bit' if size.four_bit else size.precision}"
+    kind = "4-bit" if size.four_bit else size.precision
+    batch = f"{size.groups}x{node.training.num_generations}x{node.training.max_completion_length} {kind}"
     where = offers.short_name(str(_gpu(node))) if node.slot.on_gpu else "CPU"
     return host, where, node.model.rpartition("/")[2], title_of(node.task), batch, "resumes" if node.resumes else "new"
 

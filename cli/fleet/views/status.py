@@ -105,6 +105,9 @@ def _lines(report: FleetReport, with_problems: bool, room: int) -> Iterator[Text
     for node in (node for host in report.hosts for node in host.nodes if node.role not in (None, "solver")):
         kept = f": {node.proposals_kept} of {node.proposals} problems kept, at difficulty {_ratio(node.difficulty)}"
         yield text(f"{node.name} also {f'proposes{kept}' if node.role == 'proposer' else 'evaluates'}", "dim")
+    for node in (node for host in report.hosts for node in host.nodes):
+        if size := node.stepped_down_to:
+            yield text(f"{node.name} ran out of memory, and now takes {units.count(size.groups, 'group')}", "yellow")
     for host in report.hosts if with_problems else []:
         problems = [(host.name, host.problem), *((node.name, node.error) for node in host.nodes)]
         problems += [(copy.name, copy.error) for copy in host.workloads]

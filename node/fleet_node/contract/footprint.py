@@ -7,9 +7,12 @@ from fleet_node.contract.value import Positive, Value
 
 MIB = 2**20
 _PROCESS_MIB = {"cuda": 800, "cpu": 1200}  # the CUDA context and kernels; on a CPU, Python and torch
-_FRAGMENTATION = 1.25
+_FRAGMENTATION = 1.15
 _FOUR_BIT_BYTES = 0.53  # NF4 with doubly quantised scales
-_LOGIT_COPIES = 5  # fp32 copies alive in a backward pass, or while sampling one token
+LOSS_TOKENS = 128
+"""The loss holds the logits of so many at a time."""
+PLAIN_SCORES = 2**22
+"""The most attention scores that are held at once, where that is quicker."""
 
 
 class Shape(Value):
@@ -24,6 +27,15 @@ class Shape(Value):
     head_dim: Positive | None = None
     tie_word_embeddings: bool = False
     experts: int | None = Field(default=None, validation_alias=AliasChoices("num_experts", "num_local_experts"))
+    model_type: str | None = None
+    hidden_act: str | None = "silu"
+    use_sliding_window: bool = False
+
+    @property
+    def is_streamlined(self) -> bool:
+        """Whether a node runs it through its own decoder, and not through transformers'."""
+        is_known = self.model_type in ("llama", "qwen2", "qwen3")
+        return is_known and self.hidden_act == "silu" and not self.use_sliding_window
 
     @property
     def head_width(self) -> int:
@@ -62,24 +74,58 @@ class Shape(Value):
         return self.num_hidden_layers * lora.r * sum(self.hidden_size + width for width in self.linear_widths)
 
 
-def peak_mib(shape: Shape, lora: Lora, training: Training, size: Size) -> int:
-    width = 4 if size.precision == "fp32" else 2
-    weights = shape.embedding_parameters * width + shape.linear_parameters * (
-        _FOUR_BIT_BYTES if size.four_bit else width
-    )
-    adapter = shape.lora_parameters(lora) * 4 * 4  # fp32 weights, gradients and Adam's two moments
-    length = training.max_prompt_length + training.max_completion_length
-    logits_per_token = shape.vocab_size * 4 * _LOGIT_COPIES
+def _width(size: Size) -> int:
+    return 4 if size.precision == "fp32" else 2
 
-    cache = length * shape.num_hidden_layers * 2 * shape.kv_width * width
-    prefill = training.max_prompt_length * 4 * (shape.hidden_size + shape.mlp_width) * width
-    sampling = size.groups * training.num_generations * (cache + prefill + logits_per_token)
 
-    layer = (10 * shape.hidden_size + 4 * shape.query_width + 5 * shape.mlp_width) * width
-    if size.gradient_checkpointing:
-        kept = shape.num_hidden_layers * shape.hidden_size * width + 2 * layer
+def lasting_bytes(shape: Shape, lora: Lora, size: Size) -> float:
+    """The weights, and in fp32 the adapter, its gradients and Adam's two moments."""
+    linear = shape.linear_parameters * (_FOUR_BIT_BYTES if size.four_bit else _width(size))
+    return shape.embedding_parameters * _width(size) + linear + shape.lora_parameters(lora) * 4 * 4
+
+
+def sampling_bytes(shape: Shape, lora: Lora, training: Training, size: Size) -> float:
+    width, rows, prompt = _width(size), size.groups * training.num_generations, training.max_prompt_length
+    cache = rows * (prompt + training.max_completion_length) * shape.num_hidden_layers * 2 * shape.kv_width * width
+    if not shape.is_streamlined:
+        return cache + rows * (prompt * 4 * (shape.hidden_size + shape.mlp_width) * width + shape.vocab_size * 20)
+    prefill = size.groups * prompt * (3 * shape.hidden_size + 2 * shape.query_width + 3 * shape.mlp_width) * width
+    drawing = rows * shape.vocab_size * (width + 8)
+    return cache + max(prefill, drawing) + _working_weights(shape, lora, size)
+
+
+def updating_bytes(shape: Shape, lora: Lora, training: Training, size: Size) -> float:
+    width, prompt, completion = _width(size), training.max_prompt_length, training.max_completion_length
+    rows, layers, hidden = min(size.micro_batch, training.num_generations), shape.num_hidden_layers, shape.hidden_size
+    if shape.is_streamlined:
+        tokens, logits = (
+            prompt + rows * completion,
+            min(LOSS_TOKENS, rows * completion) * shape.vocab_size * (8 + 2 * width),
+        )
+        each = 4 * hidden + 3 * shape.query_width + 3 * shape.mlp_width + 7 * lora.r
+        each += (shape.query_width + 2 * shape.kv_width) * (shape.model_type == "qwen3")
+        layer = (tokens * each + rows * (prompt + completion) * 2 * shape.kv_width) * width
+        if size.device == "cpu" and size.precision == "bf16":
+            layer += min(PLAIN_SCORES, rows * shape.num_attention_heads * completion * (prompt + completion)) * width
     else:
-        kept = shape.num_hidden_layers * layer
-    updating = size.micro_batch * (length * kept + training.max_completion_length * logits_per_token)
+        tokens, logits = rows * (prompt + completion), rows * completion * shape.vocab_size * 20
+        layer = tokens * (10 * hidden + 4 * shape.query_width + 5 * shape.mlp_width) * 4
+    backward = tokens * (2 * hidden + 4 * shape.mlp_width) * width
+    if size.gradient_checkpointing:
+        held = layers * tokens * hidden * width + max(layer + backward, logits)
+    else:
+        held = layers * layer + max(backward, logits)
+    return held + _working_weights(shape, lora, size)
 
-    return _PROCESS_MIB[size.device] + round((weights + adapter + _FRAGMENTATION * max(sampling, updating)) / MIB)
+
+def _working_weights(shape: Shape, lora: Lora, size: Size) -> float:
+    """The adapter in the model's precision, with its projections side by side, and one 4-bit matrix unpacked."""
+    ups = 3 * (shape.query_width + 2 * shape.kv_width) + 4 * shape.mlp_width + 2 * shape.hidden_size
+    downs = 5 * shape.hidden_size + shape.query_width + shape.mlp_width
+    unpacked = size.four_bit * shape.hidden_size * shape.mlp_width
+    return (shape.num_hidden_layers * lora.r * (ups + downs) + unpacked) * _width(size)
+
+
+def peak_mib(shape: Shape, lora: Lora, training: Training, size: Size) -> int:
+    passing = max(part(shape, lora, training, size) for part in (sampling_bytes, updating_bytes))
+    return _PROCESS_MIB[size.device] + round((lasting_bytes(shape, lora, size) + _FRAGMENTATION * passing) / MIB)

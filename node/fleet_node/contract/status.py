@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fleet_node.contract.spec import Role
+from fleet_node.contract.spec import Role, Size
 from fleet_node.contract.value import Count, Port, Value
 
 HEARTBEAT_SECONDS = 1.0
@@ -88,6 +88,8 @@ class NodeStatus(Value):
     """When it last got further with the judge's exam, during which it takes no step."""
     checkpoint_step: Count | None = None
     swarm_port: Port | None = None
+    stepped_down_to: Size | None = None
+    """Its batch, where running out of memory has made it smaller than planned."""
     role: Role | None = None
     peers: Count = 0
     groups_refused: dict[Refusal, Count] = {}

@@ -26,7 +26,7 @@ def answer(job: Turn, say: jobs.Say) -> str:
         raise jobs.Refusal("the conversation is longer than the model can read; start another")
     streamer = _Saying(policy.tokenizer, skip_prompt=True, skip_special_tokens=True)
     streamer.say = say
-    policy.model.eval().set_attn_implementation("sdpa")  # training's own takes only its trees of sequences
+    policy.model.eval()
     tokens = torch.tensor([prompt], device=policy.device)
     with policy.autocast():
         limits = {"max_new_tokens": min(room, _LONGEST_ANSWER), "do_sample": False}

@@ -13,11 +13,10 @@ from dataclasses import dataclass
 
 import torch
 
+from fleet_node.contract.footprint import LOSS_TOKENS
 from fleet_node.contract.spec import Training
 from fleet_node.train.passes import Tokens
 from fleet_node.train.policy import Policy, Rollout
-
-_LOSS_TOKENS = 64
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,9 @@ class Learner:
         self.policy = policy
         self.training = training
         self.parameters = {name: p for name, p in policy.model.named_parameters() if p.requires_grad}
-        self.optimiser = torch.optim.AdamW(self.parameters.values(), lr=training.learning_rate, weight_decay=0.0)
+        self.optimiser = torch.optim.AdamW(
+            self.parameters.values(), lr=training.learning_rate, weight_decay=0.0, fused=True
+        )
         self._scaler = torch.amp.GradScaler(policy.device.type, init_scale=2**10, enabled=policy.dtype == torch.float16)
 
     def update(self, groups: Sequence[Group], micro_batch: int) -> float | None:
@@ -61,14 +62,13 @@ class Learner:
             return None
         loss = self.backward(groups, micro_batch)
         self._scaler.unscale_(self.optimiser)
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), self.training.max_grad_norm)
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), self.training.max_grad_norm, foreach=True)
         if finite := bool(norm.isfinite()):
             self._scaler.step(self.optimiser)
         self._scaler.update()
         return loss if finite else None
 
     def backward(self, groups: Sequence[Group], micro_batch: int) -> float:
-        self.policy.model.train()
         self.optimiser.zero_grad()
         token_count = sum(group.token_count for group in groups)
         total = 0.0
@@ -84,13 +84,13 @@ class Learner:
         states = self.policy.states(prompt, [tokens for tokens, _ in weighted])
         tokens = torch.tensor([token for tokens, _ in weighted for token in tokens], device=states.device)
         shares = torch.tensor([a / token_count for tokens, a in weighted for _ in tokens], device=states.device)
-        gradients, total = [], 0.0
+        gradients, total = [], torch.zeros((), device=states.device)
         for some, their_tokens, their_shares in zip(
-            *(t.split(_LOSS_TOKENS) for t in (states.detach(), tokens, shares)), strict=True
+            *(t.split(LOSS_TOKENS) for t in (states.detach(), tokens, shares)), strict=True
         ):
             log_probs = self.policy.log_probs(some.requires_grad_(), their_tokens, self.training.temperature)
             loss = -(torch.exp(log_probs - log_probs.detach()) * their_shares).sum()
             gradients += torch.autograd.grad(self._scaler.scale(loss), some)
-            total += loss.item()
+            total += loss.detach()
         states.backward(torch.cat(gradients))
-        return total
+        return total.item()

@@ -11,13 +11,10 @@ import torch
 import transformers
 from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
-from trl.data_utils import apply_chat_template
-from trl.trainer.utils import disable_dropout_in_model
 
 from fleet_node.contract.files import MODELS_VARIABLE
 from fleet_node.contract.spec import Run, Size, Weights
-from fleet_node.train.layers import streamline
-from fleet_node.train.passes import Tokens, passes_for
+from fleet_node.train.passes import PlainPasses, Tokens, passes_for, tempered
 
 # On a CPU, torch keeps a bf16 kernel for each of a thousand shapes, and here few shapes come twice.
 os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
@@ -36,6 +33,23 @@ class Rollout:
     text: str
     finished: bool
     """It ended by itself, not at the length limit."""
+
+
+class _LogProbs(torch.autograd.Function):
+    """Minus the cross-entropy, with two copies of the logits in fp32 where torch's own makes four."""
+
+    @staticmethod
+    def forward(context: Any, logits: torch.Tensor, tokens: torch.Tensor, temperature: float) -> torch.Tensor:
+        every = tempered(logits, temperature).log_softmax(-1)
+        context.save_for_backward(every, tokens[:, None])
+        context.temperature, context.dtype = temperature, logits.dtype
+        return every.gather(1, tokens[:, None])[:, 0]
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        (every, tokens), share = context.saved_tensors, gradient[:, None] / context.temperature
+        # Any smaller probability counts for nothing, and a CPU is very slow with numbers near its least.
+        return every.clamp_min(-40).exp_().mul_(-share).scatter_add_(1, tokens, share).to(context.dtype), None, None
 
 
 def require_working_device(device: str, dtype: torch.dtype) -> None:
@@ -92,16 +106,14 @@ class Policy:
         base.generation_config = transformers.GenerationConfig(
             eos_token_id=self.end_tokens, pad_token_id=self.end_tokens[0]
         )
-        if size.gradient_checkpointing:
-            base.activation_checkpointing_enable({"use_reentrant": False})
         lora = LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **run.lora.model_dump())
         self.model: Any = get_peft_model(base, lora)
-        disable_dropout_in_model(self.model)
-        streamline(self.model)
-        self._passes = passes_for(base, should_stop)
+        self._passes = passes_for(base, should_stop, size.gradient_checkpointing)
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+        """The streamlined decoder casts for itself."""
+        is_needed = self.dtype != torch.float32 and isinstance(self._passes, PlainPasses)
+        return torch.autocast(self.device.type, self.dtype, enabled=is_needed)
 
     @contextlib.contextmanager
     def untrained(self) -> Iterator[None]:
@@ -122,9 +134,10 @@ class Policy:
     def prompt_tokens(self, question: str, earlier: Sequence[dict[str, str]] = ()) -> Tokens:
         if not self.tokenizer.chat_template:
             return tuple(self.tokenizer("\n".join([*(one["content"] for one in earlier), question, ""])).input_ids)
-        conversation = {"prompt": [*earlier, {"role": "user", "content": question}]}
+        messages = [*earlier, {"role": "user", "content": question}]
         # Qwen3 would otherwise spend the whole completion inside its thinking block.
-        text = apply_chat_template(conversation, self.tokenizer, enable_thinking=False)["prompt"]
+        how = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
+        text = self.tokenizer.apply_chat_template(messages, **how)
         return tuple(self.tokenizer(text, add_special_tokens=False).input_ids)
 
     def retokenise(self, text: str, finished: bool) -> Rollout:
@@ -146,17 +159,20 @@ class Policy:
             ended[place] = self._rollout(row)
             on_end(place, ended[place].text)
 
-        self.model.eval()
         with torch.no_grad(), self.autocast():
             rows = self._passes.sample(prompts, max_tokens, temperature, note)
         self.check_stop()
         return [ended.get(place) or self._rollout(row) for place, row in enumerate(rows)]
 
+    def try_sampling(self, prompts: Sequence[Tokens], max_tokens: int) -> None:
+        """Take the memory that sampling would, in the time of a few tokens."""
+        with torch.no_grad(), self.autocast():
+            self._passes.try_sampling(prompts, max_tokens)
+
     def says_yes(self, question: str) -> bool:
         """Whether the base model would sooner begin its answer with Yes than with No."""
         self.check_stop()
         words = [self.retokenise(word, finished=False).tokens[:1] for word in ("Yes", "No")]
-        self.model.eval()
         with torch.no_grad(), self.untrained():
             states = self.states(self.prompt_tokens(question), words)
             yes, no = self.log_probs(states, torch.tensor(words, device=self.device)[:, 0], 1.0)
@@ -170,7 +186,8 @@ class Policy:
     def log_probs(self, states: torch.Tensor, tokens: torch.Tensor, temperature: float) -> torch.Tensor:
         with self.autocast():
             logits = self._passes.logits(states)
-        return -torch.nn.functional.cross_entropy(logits.float() / temperature, tokens, reduction="none")
+        picked: torch.Tensor = _LogProbs.apply(logits, tokens, temperature)
+        return picked
 
     def _rollout(self, row: list[int]) -> Rollout:
         end = next((index for index, token in enumerate(row) if token in self.end_tokens), None)

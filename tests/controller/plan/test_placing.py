@@ -8,12 +8,13 @@ from fleet.plan.placing import DoesNotFit, Job, share_out
 from fleet.plan.swarm import Listener, hubs, whom_to_call
 from fleet.settings import Settings
 from fleet_node.contract.footprint import peak_mib
-from fleet_node.contract.spec import Lora, Weights
+from fleet_node.contract.spec import Lora, Size, Weights
 from tests import builders
 from tests.builders import card, facts, node, slot
 
 JOB = Job(Settings(), None)
 DISK = 10**6
+SMALLEST = Size(device="cuda", precision="bf16", groups=1, micro_batch=1)
 SMALL, LARGE = "Qwen/Qwen2.5-0.5B-Instruct", "Qwen/Qwen2.5-7B-Instruct"
 
 
@@ -99,3 +100,22 @@ def test_the_largest_cards_take_a_tasks_roles_and_one_node_only_solves():
     assert roles("codezero", *[8] * 6, 12, 24) == {"Qmn6": "proposer", "Qmn7": "proposer"}
     assert roles("codezero-judged", 8, 24) == {"Qmn1": "evaluator"}
     assert roles("codezero-judged", 12, 24, 8) == {"Qmn1": "evaluator", "Qmn0": "proposer"}
+
+
+def test_max_packs_a_card_as_far_as_its_memory_the_ram_and_the_cores_allow():
+    def count(gib=23.5, ram_gib=256, cores=64, **settings):
+        job = Job(Settings(nodes_per_gpu="MAX", **settings), None)
+        slots = job.slots([card(gib), card(gib, index=1)], 0, ram_gib * 1024, cores)
+        assert len(slots) == 2 or all(job.new_run(one, DISK).size.groups >= 4 for one in slots)
+        return len(slots) // 2
+
+    assert 16 == count(gib=80) > count() > count(reserve_vram="8GB") > count(gib=4) == 1
+    assert (count(ram_gib=18), count(cores=4), count(cores=1)) == (3, 2, 1)
+
+
+def test_completions_are_shortened_only_where_nothing_else_fits_and_the_user_has_set_no_length():
+    job = Job(Settings(task="dapo-math"), None)
+    least = peak_mib(sizing.GPU_LADDER[SMALL], Lora(), job.new_run(slot(), DISK).training, SMALLEST) / 1024
+    assert [job.new_run(slot(gib), DISK).training.max_completion_length for gib in (least, least - 0.005)] == [768, 384]
+    with pytest.raises(DoesNotFit):
+        Job(Settings(task="dapo-math", train={"max_completion_length": 768}), None).new_run(slot(least - 0.005), DISK)
