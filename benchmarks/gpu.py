@@ -1,7 +1,8 @@
 """Every figure that needs a GPU, with randomly initialised Qwen2.5 models. It exits with 1 if a target is missed.
 
-Under each cap, the node is planned as `fleet up` would plan it for that much free memory. The cap and the peak are of
-torch's allocator plus this process's CUDA context. With REHEARSE=1 it runs on the CPU with a toy, to check itself.
+Under each cap, the node is planned as `fleet up` would plan it for that much free memory. The peak is that of
+torch's allocator plus the CUDA context, so nothing else may use the card.
+With REHEARSE=1 it runs on the CPU with a toy, to check itself.
 """
 
 import json
@@ -61,17 +62,18 @@ def planned(folder: Path, mib: int, model: str | None) -> tuple[NodeSpec, int]:
         node.training.but(eval_steps=10**6),
     )
     size = node.size.but(device=DEVICE, **{"groups": 1} if IS_REHEARSAL else {})
-    spec = NodeSpec(name="bench", generation=1, run=run, training=training, size=size)
+    spec = NodeSpec(
+        name="bench", generation=1, run=run, training=training, size=size, vram_mib=None if IS_REHEARSAL else mib
+    )
     return spec, peak_mib(node.shape, Lora(), training, node.size)
 
 
-def under_cap(spec: NodeSpec, cap_mib: int) -> dict[str, float]:
+def under_cap(spec: NodeSpec) -> dict[str, float]:
     context = 0.0
     if not IS_REHEARSAL:
         torch.ones(8, 8, device="cuda") @ torch.ones(8, 8, device="cuda")
         free, total = torch.cuda.mem_get_info()
         context = (total - free - torch.cuda.memory_reserved()) / MIB
-        torch.cuda.set_per_process_memory_fraction(min(1, (cap_mib - context) * MIB / total))
     with tempfile.TemporaryDirectory() as folder:
         node = start_node(Workload(spec, 0, is_fixed=True), Path(folder))
         node.fit_the_worst_case()
@@ -99,10 +101,14 @@ def main() -> None:
             missed += [f"speed of {name}"] * (theirs / ours < LEAST_RATIO)
         for cap in (gib * 1024 for gib in CAPS_GIB if gib * 1024 * 0.95 <= card_mib):
             spec, predicted = planned(folder, cap := min(cap, card_mib), None)
-            found = alone(under_cap, spec, cap)
+            found = alone(under_cap, spec)
             print(f"cap_mib={cap}", spec.run.weights.name, spec.size, f"predicted_mib={predicted}", found, flush=True)
             is_close = abs(predicted - found["peak_mib"]) <= MOST_ERROR * found["peak_mib"]
-            missed += [f"{what} under {cap} MiB" for what, ok in (found | {"prediction": is_close}).items() if not ok]
+            missed += [
+                f"{what} under {cap} MiB"
+                for what, ok in (found | {"prediction": is_close, "cap": found["peak_mib"] <= cap}).items()
+                if not ok
+            ]
     print(*(f"missed: {what}" for what in missed), json.dumps({"ratios": ratios}), sep="\n")
     sys.exit(bool(missed) and not IS_REHEARSAL)
 

@@ -32,7 +32,7 @@ from fleet_node.train import checkpoints
 from fleet_node.train.grpo import Group, Learner
 from fleet_node.train.passes import Tokens
 from fleet_node.train.policy import Interrupted, Policy
-from fleet_node.train.trial import try_worst_case
+from fleet_node.train.trial import keep_within, try_worst_case
 
 log = logging.getLogger(__name__)
 EXAM_PROBLEMS = 128
@@ -70,6 +70,8 @@ class Node:
         self.size = smaller
 
     def fit_the_worst_case(self) -> None:
+        if self.spec.vram_mib:
+            keep_within(self.spec.vram_mib)
         while True:
             try:
                 return try_worst_case(self.learner, self.size)

@@ -179,6 +179,7 @@ class Placer:
             run=run,
             training=assignment.training,
             size=assignment.size,
+            vram_mib=assignment.slot.memory_mib if assignment.slot.on_gpu else None,
             last_step=steps and first_step + steps,
         )
         return Placement(

@@ -6,7 +6,7 @@ from fleet_node.contract.spec import Lora, Size, Training
 from fleet_node.contract.value import Positive, Value
 
 MIB = 2**20
-_PROCESS_MIB = {"cuda": 800, "cpu": 1200}  # the CUDA context and kernels; on a CPU, Python and torch
+PROCESS_MIB = {"cuda": 800, "cpu": 1200}  # the CUDA context and kernels; on a CPU, Python and torch
 _FRAGMENTATION = 1.15
 _FOUR_BIT_BYTES = 0.53  # NF4 with doubly quantised scales
 LOSS_TOKENS = 128
@@ -128,4 +128,4 @@ def _working_weights(shape: Shape, lora: Lora, size: Size) -> float:
 
 def peak_mib(shape: Shape, lora: Lora, training: Training, size: Size) -> int:
     passing = max(part(shape, lora, training, size) for part in (sampling_bytes, updating_bytes))
-    return _PROCESS_MIB[size.device] + round((lasting_bytes(shape, lora, size) + _FRAGMENTATION * passing) / MIB)
+    return PROCESS_MIB[size.device] + round((lasting_bytes(shape, lora, size) + _FRAGMENTATION * passing) / MIB)

@@ -83,6 +83,8 @@ class NodeSpec(Value):
     run: Run
     training: Training
     size: Size
+    vram_mib: Positive | None = None
+    """Its share of the card."""
     last_step: Positive | None = None
 
 

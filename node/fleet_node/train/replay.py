@@ -13,6 +13,8 @@ class Replayer:
     def __init__(self, is_on: bool) -> None:
         self.is_on = is_on
         self._stream: torch.cuda.Stream | None = None
+        self._last: torch.cuda.CUDAGraph | None = None
+        """Kept so that the next can take over its memory, which torch would otherwise hold until it runs out."""
 
     def record(self, step: Callable[[], Tensor]) -> Callable[[], Tensor]:
         """What to call in place of `step`, which must be safe to run twice. That is `step` if it cannot be captured."""
@@ -35,13 +37,14 @@ class Replayer:
         try:
             with torch.cuda.stream(stream):
                 step()  # libraries set themselves up at their first call, which cannot be captured
-                graph.capture_begin(capture_error_mode="thread_local")
+                graph.capture_begin(self._last.pool() if self._last else None, capture_error_mode="thread_local")
                 try:
                     output = step()
                 finally:
                     graph.capture_end()
         finally:
             usual.wait_stream(stream)
+        self._last = graph
 
         def replay() -> Tensor:
             graph.replay()

@@ -1,9 +1,10 @@
-"""The largest batch that a node could meet, tried once at its start, so that a card too small shows at once."""
+"""At a GPU node's start: it is held to its share of the card, and tries the largest batch that it could meet."""
 
 import random
 
 import torch
 
+from fleet_node.contract.footprint import MIB, PROCESS_MIB
 from fleet_node.contract.spec import Size
 from fleet_node.train.grpo import Group, Learner
 from fleet_node.train.policy import Rollout
@@ -28,3 +29,9 @@ def try_worst_case(learner: Learner, size: Size) -> None:
     rollouts = [Rollout(tokens(training.max_completion_length), "", finished=False) for _ in range(count)]
     learner.backward([Group(0, prompts[0], rollouts, [*range(count)])] * 2, size.micro_batch)
     learner.optimiser.zero_grad()
+
+
+def keep_within(vram_mib: int) -> None:
+    """Left alone, torch would hold on to all that it could get of a card which others share."""
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction(min(1.0, max(0, vram_mib - PROCESS_MIB["cuda"]) * MIB / total))
