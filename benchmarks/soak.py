@@ -30,7 +30,7 @@ def main() -> None:
     torch.manual_seed(0)
     spec = cpu_node()
     with tempfile.TemporaryDirectory() as folder:
-        node = start_node(Workload(spec.but(size=spec.size.but(groups=2)), STEPS), Path(folder))
+        node = start_node(Workload(spec.but(size=spec.size.but(groups=1)), STEPS), Path(folder))
     base, resident = digest(node), []
     for step in range(1, STEPS + 1):
         node.iterate()

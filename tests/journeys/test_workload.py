@@ -115,7 +115,10 @@ def test_on_own_hosts_in_the_users_image(user, rig):
 
     log_in_and_survive(user, host)
     assert not host.succeeds("command -v figlet")
-    assert not host.run("docker exec $(docker ps -q) find /opt/fleet -iname 'torch*'")
+    packages = host.run(
+        "docker run --rm --network none $(docker ps --format '{{.Image}}') sh -c 'ls /opt/fleet/envs/*/installed'"
+    )
+    assert packages == "workload"
 
     user.run("up", "--host", host.address("root"), "--yes")  # another user's folder is as empty as another machine's
     runs_on_without_a_login(user)

@@ -121,7 +121,9 @@ class Proposer:
         if settings.workload and settings.steps:  # it would lift the time limit, and never be reached
             raise BadInput("--steps cannot end a workload; limit it with --for or --budget, and give --steps none")
         if settings.workload and settings.trains and not settings.workload.vram and settings.device != "cpu":
-            raise BadInput("beside nodes, the workload has to state its `vram`, so that they leave it room")
+            raise BadInput(
+                "beside nodes, the workload has to state its `vram`, so that they leave it room; or --task none"
+            )
         shopping.markets_to_rent_from(settings)
 
     def _base(self, stored: Fleet, fresh: bool) -> Base | None:

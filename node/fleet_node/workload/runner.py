@@ -91,7 +91,8 @@ class Runner:
             shutil.copytree(self._bundle / UPLOADS, self._work, dirs_exist_ok=True)
         if self._program.setup:
             began, reader = time.monotonic(), Reader(Program(run="", answers=self._program.answers))
-            with self._started("\n".join(self._program.setup), reader, mirrors=False) as attend:
+            script = "\n(exit $?)\n".join(self._program.setup)  # -e alone lets a failed `a && b` pass
+            with self._started(script, reader, mirrors=False) as attend:
                 while (code := attend()) is None and not self._should_stop():
                     if time.monotonic() - began > START_SECONDS:
                         break

@@ -125,7 +125,7 @@ def test_what_would_leak_or_never_end_is_refused_before_anything_is_rented(user,
     ("block", "message"),
     [
         ("run: no-such-program", "exited with 127 at once"),
-        ("run: a\n  setup: [echo why; exit 3, 'true']", "with 3: why"),
+        ("run: a\n  setup: [echo why; (exit 3) && true, 'true']", "with 3: why"),
     ],
 )
 def test_a_program_that_cannot_start_fails_up_with_the_cause(user, block, message):
