@@ -54,7 +54,7 @@ class Questions(ListedTask):
         question, answer = text_of(field(row, _ASKED)), text_of(field(row, _ANSWER))
         if not (question and answer):
             raise Dropped("empty")
-        return Problem(0, question, {"answer": answer})
+        return Problem(0, unicodedata.normalize("NFC", question), {"answer": answer})
 
     def reward(self, problem: Problem, completion: str) -> float:
         return float(is_right(completion, problem.columns["answer"]))
