@@ -28,8 +28,7 @@ IS_REHEARSAL = bool(os.environ.get("REHEARSE"))
 DEVICE = "cpu" if IS_REHEARSAL else "cuda"
 TOY = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 64}
 CAPS_GIB = (3, 6) if IS_REHEARSAL else (3, 6, 8, 12, 16, 24, 80)
-# A larger one takes minutes to write. The 80 GB cap is then met by the batch, and not by the model.
-LARGEST = "Qwen/Qwen2.5-14B-Instruct"
+MOST_RANDOM_PARAMETERS = 2e9
 LEAST_RATIO, MOST_ERROR = 4, 0.15
 
 
@@ -41,10 +40,24 @@ def write_model(folder: Path, shape: Shape) -> None:
     ends = {"eos_token": "<end>", "pad_token": "<end>"}
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, chat_template=template, **ends)
     sizes = shape.model_dump(exclude_none=True, exclude={"model_type"}) | (TOY if IS_REHEARSAL else {})
-    with torch.device(DEVICE):
+    is_random = shape.parameters <= MOST_RANDOM_PARAMETERS
+    with torch.device(DEVICE if is_random else "meta"):
         config = transformers.Qwen2Config(**sizes, eos_token_id=0)
-        transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(folder) if is_random else write_zeros(model, folder)
     tokenizer.save_pretrained(folder)
+
+
+def write_zeros(model: torch.nn.Module, folder: Path) -> None:
+    """As sparse files, so that 72B parameters take no disk and no time."""
+    model.config.save_pretrained(folder)
+    file_of = {name: f"model-{place}.safetensors" for place, (name, _) in enumerate(model.named_parameters())}
+    for name, weight in model.named_parameters():
+        header = json.dumps({name: {"dtype": "BF16", "shape": weight.shape, "data_offsets": [0, weight.nbytes]}})
+        with (folder / file_of[name]).open("wb") as file:
+            file.write((504).to_bytes(8, "little") + header.ljust(504).encode())
+            file.truncate(512 + weight.nbytes)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": file_of}))
 
 
 def planned(folder: Path, mib: int, model: str | None) -> tuple[NodeSpec, int]:
@@ -52,8 +65,7 @@ def planned(folder: Path, mib: int, model: str | None) -> tuple[NodeSpec, int]:
     capability = 8.0 if IS_REHEARSAL else float("{}.{}".format(*alone(torch.cuda.get_device_capability)))
     card = Card(uuid="", index=0, model="", total_mib=mib, free_mib=mib, capability=capability)
     base = model and Base(weights=Weights(name=model, revision=""), shape=sizing.GPU_LADDER[model])
-    room = sizing.download_mib(sizing.GPU_LADDER[LARGEST])
-    node = Job(Settings(), base).new_run(Slot(card=card, on_gpu=True, memory_mib=mib), room)
+    node = Job(Settings(), base).new_run(Slot(card=card, on_gpu=True, memory_mib=mib), 2**30)
     weights = Weights(name=node.model, revision=node.model.rpartition("/")[2], uploaded=True)
     if not (folder / weights.revision).exists():
         alone(write_model, folder / weights.revision, node.shape)

@@ -18,10 +18,7 @@ from typing import Any
 import torch
 import transformers
 
-from fleet.hosts.local import LocalLink
-from fleet.hosts.probe import read_facts
 from fleet.model import Host, Share
-from fleet.ops import models
 from fleet.plan.hosting import plan_host
 from fleet.plan.placing import Job
 from fleet.settings import Settings
@@ -56,6 +53,10 @@ class Fixed(Task):
 
 def cpu_node(model: str = SMALL, run_id: str = "bench") -> NodeSpec:
     """What `fleet up --model` would give a CPU node."""
+    from fleet.hosts.local import LocalLink  # the GPU's benchmarks run where the controller's packages are missing
+    from fleet.hosts.probe import read_facts
+    from fleet.ops import models
+
     with LocalLink(Path(tempfile.gettempdir())) as link:
         facts = read_facts(link, is_local=True)
     here, base = Host(name="local", provider="local", share=Share(cpu_nodes=1)), models.resolve(model)

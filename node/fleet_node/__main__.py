@@ -44,7 +44,7 @@ def main() -> int:
         reporter = Reporter(folder, spec)
         signal.signal(signal.SIGTERM, on_signal)
         try:
-            from fleet_node.loop import run  # torch takes seconds to load, and the status should say so
+            from fleet_node.life import run  # torch takes seconds to load, and the status should say so
 
             run(folder, spec, reporter, should_stop)
         except Exception as error:

@@ -1,14 +1,12 @@
-"""A node's life: sample, score, share, adopt, update, and now and then an exam and a checkpoint.
+"""A node's iteration: sample, score, share, adopt, update, and now and then an exam and a checkpoint.
 
 It departs from textbook GRPO in one way. Up to half of each batch is groups that peers sampled: their text is scored
 here, put into this model's tokens and trained on as if this model had written it.
 """
 
-import contextlib
 import itertools
 import logging
 import statistics
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -16,27 +14,22 @@ import torch
 
 from fleet_node import exam
 from fleet_node.contract import files
-from fleet_node.contract.catalogue import entry_of, title_of
-from fleet_node.contract.identity import Identity
 from fleet_node.contract.jobs import Exam
 from fleet_node.contract.spec import NodeSpec
 from fleet_node.contract.status import Progress, Refusal
-from fleet_node.reporter import Reporter
 from fleet_node.roles import Attempt, Judged, Roles
 from fleet_node.swarm.messages import SharedGroup, SharedRollout
-from fleet_node.swarm.network import Network
 from fleet_node.swarm.pool import Pool
 from fleet_node.tasks.codezero import CodeZero
 from fleet_node.tasks.task import PROBLEM_IDS, BadTask, Problem, problem_id
 from fleet_node.train import checkpoints
 from fleet_node.train.grpo import Group, Learner
 from fleet_node.train.passes import Tokens
-from fleet_node.train.policy import Interrupted, Policy
+from fleet_node.train.policy import Policy
 from fleet_node.train.trial import keep_within, try_worst_case
 
 log = logging.getLogger(__name__)
 EXAM_PROBLEMS = 128
-CHECKPOINT_SECONDS = 30.0
 _MOST_DRAWS = 20_000
 
 
@@ -216,60 +209,3 @@ class Node:
             prompt = self.policy.prompt_tokens(problem.question, problem.earlier)
             if len(prompt) <= self.training.max_prompt_length:
                 yield problem, prompt
-
-
-def run(folder: Path, spec: NodeSpec, reporter: Reporter, should_stop: Callable[[], bool]) -> None:
-    torch.seed()
-    pool = Pool(Identity.parse((folder / files.IDENTITY).read_bytes()), spec.run.task)
-    with Network(folder, pool, reporter.status.swarm_port) as network:
-        reporter.gauges = lambda: {
-            "swarm_port": network.port,
-            "peers": len(pool.heard_lately()),
-            "role": pool.roles.get(pool.peer_id, "solver") if entry_of(spec.run.task).roles else None,
-            "groups_refused": pool.refusals(),
-            "gpu_peak_bytes": torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else None,
-        }
-        node = Node(folder, spec, pool, should_stop)
-        log.info("%s is %s, training %s on %s", spec.name, pool.peer_id, spec.run.weights.name, title_of(spec.run.task))
-        log.info("%s step %d", "resuming from" if node.saved_step else "starting at", node.progress.step)
-        reporter.report(
-            loaded_at=time.time(), progress=node.progress, checkpoint_step=node.saved_step, takes_exams=True
-        )
-        with contextlib.suppress(Interrupted):
-            if spec.size.device == "cuda" and not node.is_finished:  # on a CPU, running out would be a kill
-                node.fit_the_worst_case()
-            _train(node, reporter)
-        node.save()
-        reporter.report(progress=node.progress, checkpoint_step=node.saved_step, finished=node.is_finished)
-        log.info("stopped at step %d", node.progress.step)
-        while not should_stop():  # its peers may still want the groups that it holds
-            with contextlib.suppress(Interrupted):
-                node.answer_the_judge(lambda _: None)
-            time.sleep(0.2)
-
-
-def _train(node: Node, reporter: Reporter) -> None:
-    save_due = 0.0
-    while not node.is_finished:
-        try:
-            node.answer_the_judge(lambda _: reporter.note(examined_at=time.time(), checkpoint_step=node.saved_step))
-            began = time.monotonic()
-            node.iterate()
-        except torch.OutOfMemoryError as error:
-            node.step_down(error)
-            continue
-        ended, progress = time.monotonic(), node.progress
-        if ended >= save_due:
-            node.save()
-            save_due = ended + max(CHECKPOINT_SECONDS, 20 * (time.monotonic() - ended))  # at most 5% of the time
-        reporter.note(
-            progress=progress, last_step_at=time.time(), step_seconds=ended - began, checkpoint_step=node.saved_step
-        )
-        reporter.note(stepped_down_to=None if node.size == node.spec.size else node.size)
-        if progress.last_update_step == progress.step:
-            reporter.note(last_update_at=time.time())
-        log.info(
-            "step %d  reward %.2f  accuracy %.2f  updates %d  adopted %d  %.1f s",
-            *(progress.step, progress.reward, progress.accuracy, progress.updates, progress.groups_adopted),
-            ended - began,
-        )

@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 
-from fleet_node import loop
+from fleet_node import life, loop
 from fleet_node.contract import checkpoint
 from fleet_node.contract.jobs import Exam, Marks
 from fleet_node.reporter import Reporter
@@ -134,7 +134,7 @@ def test_running_out_of_memory_halves_the_batch_and_metrics_are_published(start,
     monkeypatch.setattr(node, "iterate", faulty)
     reporter = Reporter(tmp_path, node.spec)
     with pytest.raises(Interrupted):
-        loop._train(node, reporter)
+        life._train(node, reporter)
     reporter.report()
 
     assert (node.size.groups, node.size.micro_batch) == (2, 4) and reporter.status.stepped_down_to == node.size
