@@ -19,7 +19,7 @@ os.environ |= SIDE_BY_SIDE | {"OMP_NUM_THREADS": "1"}
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 hypothesis.settings.load_profile("seeded")
-_LONG = ["test_ssh", "test_faults", "test_learning", "test_markets", "test_octa", "test_playbook"]
+_LONG = ["test_ssh", "test_faults", "test_swarm", "test_learning", "test_markets", "test_octa", "test_playbook"]
 
 
 def pytest_collection_modifyitems(items):

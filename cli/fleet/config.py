@@ -18,8 +18,8 @@ from fleet.workload import Workload
 FLEET_YAML = Path("fleet.yaml")
 MAX_FILE_BYTES = 1024 * 1024
 _MOST_ITEMS = 1000
-_APART = ("fresh", "dry_run", "yes", "notify")
-"""Options that are not in the ledger: three that apply to one `up`, and one that is a secret."""
+_APART = ("fresh", "dry_run", "yes", "notify", "join")
+"""Options that are not in the ledger: three that apply to one `up`, and two that are secrets."""
 _KEYS = {field.alias or name for name, field in Settings.model_fields.items()}
 _RESET_WORDS = {"auto", "none", "null", "~", ""}
 _DOTENV_PREFIXES = ("FLEET_", "HF_", "WANDB_", *(f"{name.upper()}_" for name in MARKETS))

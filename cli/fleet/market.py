@@ -39,6 +39,8 @@ class Offer(Value):
 
     login: Literal["account-key", "ordered-key", "gateway"] = "account-key"
     """A gateway takes the rental's own key, one connection at a time, and forwards no port."""
+    has_door: bool = False
+    """It can map a public port to the swarm's."""
     boot_minutes: int = 15
     ends_itself: bool = False
     """It runs the backstop."""
@@ -82,6 +84,7 @@ class Listing(Value):
     offer_id: str | None = None
     """Only where a rental can be listed without its tags."""
     address: Address | None = None
+    door: Address | None = None
     private_key: SecretStr | None = None
     trouble: Literal["stopped", "no-ssh"] | None = None
     usd_per_hour: float | None = None

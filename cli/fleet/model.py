@@ -90,6 +90,8 @@ class Host(Value):
     name: str
     provider: str
     address: Address | None = None
+    door: Address | None = None
+    """Where other hosts may reach its swarm port."""
     ssh_key: Path | None = None
     rental: Rental | None = None
     share: Share | None = None
@@ -107,6 +109,11 @@ class Host(Value):
     restarts: tuple[str, ...] = ()
     """While it is pending: the nodes to stop and start again, whatever they are doing."""
     repairs: Tries = Tries()
+
+    @property
+    def has_door(self) -> bool:
+        """Or will have, once it has booted."""
+        return bool(self.door or (self.rental and self.rental.offer.has_door))
 
     @property
     def gpus(self) -> int:

@@ -24,13 +24,15 @@ CHECKPOINT_SECONDS = 30.0
 
 def run(folder: Path, spec: NodeSpec, reporter: Reporter, should_stop: Callable[[], bool]) -> None:
     torch.seed()
-    pool = Pool(Identity.parse((folder / files.IDENTITY).read_bytes()), spec.run.task)
+    pool = Pool(Identity.parse((folder / files.IDENTITY).read_bytes()), spec.run.task, folder / files.ROSTERS)
     with Network(folder, pool, reporter.status.swarm_port) as network:
         reporter.gauges = lambda: {
             "swarm_port": network.port,
             "peers": len(pool.heard_lately()),
             "role": pool.roles.get(pool.peer_id, "solver") if entry_of(spec.run.task).roles else None,
+            "doors_entered": network.doors_entered,
             "groups_refused": pool.refusals(),
+            "refused_from": pool.refusals_by_peer(),
             "gpu_peak_bytes": torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else None,
         }
         node = Node(folder, spec, pool, should_stop)

@@ -1,7 +1,7 @@
 """A node's iteration: sample, score, share, adopt, update, and now and then an exam and a checkpoint.
 
-It departs from textbook GRPO in one way. Up to half of each batch is groups that peers sampled: their text is scored
-here, put into this model's tokens and trained on as if this model had written it.
+It departs from textbook GRPO in one way. After the update on its own groups come up to three more, on groups that
+peers sampled.
 """
 
 import itertools
@@ -13,15 +13,16 @@ from pathlib import Path
 import torch
 
 from fleet_node import exam
+from fleet_node.adopting import Adopter
 from fleet_node.contract import files
 from fleet_node.contract.jobs import Exam
 from fleet_node.contract.spec import NodeSpec
-from fleet_node.contract.status import Progress, Refusal
+from fleet_node.contract.status import Progress
 from fleet_node.roles import Attempt, Judged, Roles
 from fleet_node.swarm.messages import SharedGroup, SharedRollout
 from fleet_node.swarm.pool import Pool
 from fleet_node.tasks.codezero import CodeZero
-from fleet_node.tasks.task import PROBLEM_IDS, BadTask, Problem, problem_id
+from fleet_node.tasks.task import BadTask, Problem, problem_id
 from fleet_node.train import checkpoints
 from fleet_node.train.grpo import Group, Learner
 from fleet_node.train.passes import Tokens
@@ -30,6 +31,7 @@ from fleet_node.train.trial import keep_within, try_worst_case
 
 log = logging.getLogger(__name__)
 EXAM_PROBLEMS = 128
+FOREIGN_UPDATES = 3
 _MOST_DRAWS = 20_000
 
 
@@ -42,6 +44,7 @@ class Node:
             Roles(spec.run.task, task, self.policy, spec.training, pool) if isinstance(task, CodeZero) else None
         )
         self.learner = Learner(self.policy, spec.training)
+        self.adopter = Adopter(self.policy, task, spec.training, pool)
         self.exam = list(itertools.islice(self._fitting(self.task.held_out()), EXAM_PROBLEMS))
         if not self.exam:
             raise ValueError(f"no problem fits max_prompt_length, which is {self.training.max_prompt_length}")
@@ -72,7 +75,7 @@ class Node:
                 self.step_down(error)
 
     def iterate(self) -> None:
-        before = self.progress
+        before, self.pool.appetite = self.progress, FOREIGN_UPDATES * self.size.groups
         if before.accuracy is None:
             accuracy = self.sit_exam()
             self.progress = before = before.but(accuracy=accuracy, first_accuracy=accuracy)
@@ -82,17 +85,18 @@ class Node:
         attempts = self.sample(positions)
         own = self.score(self.roles.exchange(attempts) if self.roles else [(attempt, None) for attempt in attempts])
         self.share(own)
-        adopted = list(itertools.islice(self.adoptable(), len(attempts)))
-        loss = self.learner.update(own + adopted, self.size.micro_batch)
+        adopted = list(itertools.islice(self.adopter.groups(self.size.micro_batch), self.pool.appetite))
+        batches = [own, *(adopted[first::FOREIGN_UPDATES] for first in range(FOREIGN_UPDATES))]
+        losses = [loss for batch in batches if (loss := self.learner.update(batch, self.size.micro_batch)) is not None]
         self.progress = before.but(
             step=before.step + 1,
             position=next(positions),
             tokens=before.tokens + sum(len(rollout.tokens) for one in attempts for rollout in one.rollouts),
             reward=statistics.fmean(reward for group in own for reward in group.rewards) if own else before.reward,
         )
-        if loss is not None:
+        if losses:
             self.progress = self.progress.but(
-                loss=loss,
+                loss=losses[0],
                 updates=before.updates + 1,
                 last_update_step=self.progress.step,
                 groups_adopted=before.groups_adopted + len(adopted),
@@ -124,17 +128,16 @@ class Node:
         groups: list[Group] = []
         for left, (attempt, rewards) in zip(reversed(range(len(judged))), judged, strict=True):
             try:
-                groups.append(group := self._scored(attempt, rewards))
-                self.task.observe(attempt.problem, group.rewards)
+                scores = rewards or self.task.score(attempt.problem, attempt.texts)
+                groups.append(
+                    Group(attempt.problem.id, attempt.prompt, attempt.rollouts, scores, self.task.least_spread)
+                )
+                self.task.observe(attempt.problem, scores)
             except BadTask as error:
                 if not (groups or left):
                     raise
                 log.warning("a group is left out: %s", error)
         return groups
-
-    def _scored(self, attempt: Attempt, rewards: list[float] | None = None) -> Group:
-        rewards = rewards or self.task.score(attempt.problem, attempt.texts)
-        return Group(attempt.problem.id, attempt.prompt, attempt.rollouts, rewards, self.task.least_spread)
 
     def share(self, groups: Sequence[Group]) -> None:
         for group in (group for group in groups if group.has_signal):
@@ -142,34 +145,6 @@ class Node:
             self.pool.publish(SharedGroup(task=self.spec.run.task, problem_id=group.problem_id, rollouts=texts))
         if self.roles:
             self.roles.report(self.progress.step, {group.problem_id: group.rewards for group in groups})
-
-    def adoptable(self) -> Iterator[Group]:
-        for shared in iter(self.pool.take, None):
-            try:
-                outcome = self._rebuild(shared)
-            except BadTask:
-                outcome = "unscored"
-            if isinstance(outcome, Group):
-                yield outcome
-            else:
-                self.pool.refuse(outcome)
-
-    def _rebuild(self, shared: SharedGroup) -> Group | Refusal:
-        if shared.problem_id >= PROBLEM_IDS and not self.roles:
-            return "unknown-problem"
-        try:
-            problem = self.task.problem(shared.problem_id)
-        except LookupError:
-            return "unknown-problem"
-        if problem.held_out:
-            return "held-out"
-        rollouts = [self.policy.retokenise(rollout.text, rollout.finished) for rollout in shared.rollouts]
-        rollouts = [rollout for rollout in rollouts if 0 < len(rollout.tokens) <= self.training.max_completion_length]
-        fitting = next(self._fitting(iter([problem])), None)
-        if fitting is None or len(rollouts) < 2:
-            return "too-long"
-        group = self._scored(Attempt(*fitting, rollouts[: self.training.num_generations]))
-        return group if group.has_signal else "no-signal"
 
     def sit_exam(self) -> float:
         """The share of held-out problems that the policy gets right, sampling as in training but from a fixed seed."""

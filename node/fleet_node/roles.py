@@ -56,10 +56,12 @@ class Roles:
     def attend(self, progress: Progress) -> Progress:
         """Before each iteration."""
         notes = self._pool.take_notes()
-        for proposal in [note for _, note in notes if isinstance(note, Proposal)][-_CHECKED_AN_ITERATION:]:
+        for author, proposal in [(by, note) for by, note in notes if isinstance(note, Proposal)][
+            -_CHECKED_AN_ITERATION:
+        ]:
             self._policy.check_stop()
             if not self._task.admit(proposal.exercise, to_solve=True):
-                self._pool.refuse("bad-problem")
+                self._pool.refuse(author, "bad-problem")
         for author, note in notes:
             progress = self._heed(author, note, progress)
         return self._propose(progress) if self.role == "proposer" else progress

@@ -83,7 +83,7 @@ def test_a_git_url_trains_on_this_machine_and_an_upgrade_loses_no_step(repositor
     user.run("up", *tiny)
     [old] = user.until_nodes(lambda node: node["updates"], "has learned").values()
 
-    [source] = user.program.parents[1].glob("lib/*/site-packages/fleet_node/loop.py")
+    [source] = user.program.parents[1].glob("lib/*/site-packages/fleet_node/life.py")
     upgraded = source.read_text().replace("resuming from", "a newer node resumes from")
     source.unlink()  # it is a link into uv's cache
     source.write_text(upgraded)

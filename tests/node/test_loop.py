@@ -6,6 +6,7 @@ import torch
 from fleet_node import life, loop
 from fleet_node.contract import checkpoint
 from fleet_node.contract.jobs import Exam, Marks
+from fleet_node.contract.spec import Members
 from fleet_node.reporter import Reporter
 from fleet_node.swarm.messages import SharedGroup, SharedRollout
 from fleet_node.swarm.pool import Pool
@@ -13,6 +14,7 @@ from fleet_node.tasks.task import BadTask
 from fleet_node.train.policy import Interrupted, require_working_device
 from tests import builders
 from tests.rig.model import make_model
+from tests.rig.peers import talk
 
 
 @pytest.fixture
@@ -29,8 +31,10 @@ def hand_over(node, problem, *texts):
     peer = Pool(builders.IDENTITIES[1], "arithmetic")
     rollouts = [SharedRollout(text=text, finished=True) for text in texts]
     peer.publish(SharedGroup(task="arithmetic", problem_id=problem.id, rollouts=rollouts))
-    node.pool.members = frozenset({peer.peer_id})
-    node.pool.receive(peer.peer_id, peer.message_for(node.pool.peer_id))
+    for pool in (peer, node.pool):
+        pool.tell(Members(peer_ids={peer.peer_id, node.pool.peer_id}))
+    node.pool.appetite = 8
+    talk(peer, node.pool)
 
 
 def test_a_restored_node_takes_the_very_steps_that_it_would_have_taken(start):
@@ -88,7 +92,7 @@ def test_foreign_groups_are_scored_here_and_refused_with_a_reason(start):
     hand_over(node, problem, right, "1 " * 100)
     hand_over(node, problem, "+", right)
 
-    [adopted] = node.adoptable()
+    [adopted] = node.adopter.groups(8)
 
     assert list(adopted.rewards) == [0, 1]
     assert node.pool.refusals() == {"held-out": 1, "no-signal": 1, "too-long": 1}
@@ -186,7 +190,7 @@ def test_a_reward_that_fails_costs_its_group_and_stops_the_node_only_if_it_alway
     attempts = [(one, None) for one in node.sample(itertools.count())]
     assert len(node.score(attempts)) == 3
     hand_over(node, attempts[0][0].problem, "1", "2")
-    assert not list(node.adoptable()) and node.pool.refusals() == {"unscored": 1}
+    assert not list(node.adopter.groups(8)) and node.pool.refusals() == {"unscored": 1}
     with pytest.raises(BadTask):
         node.score(attempts)
 

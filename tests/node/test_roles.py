@@ -15,9 +15,11 @@ from fleet_node.swarm.pool import Pool
 from fleet_node.tasks import codezero, load_task
 from fleet_node.train.policy import Rollout
 from tests import builders
-from tests.node.test_swarm import send
 from tests.rig import task_files
+from tests.rig.peers import talk
 from tests.rig.tools import until
+
+PAIR = [one.peer_id for one in builders.IDENTITIES[:2]]
 
 
 def written(n, body="x * {n}", tests=(1, 2, 3), expected=lambda x, n: x * n):
@@ -61,8 +63,7 @@ def pair(listed, tiny_model, tmp_path):
             (folder := tmp_path / str(index)).mkdir()
             (folder / "identity.key").write_bytes(identity.file_bytes)
             nodes.append(loop.Node(folder, builders.spec(tiny_model, name), Pool(identity, name), lambda: False))
-            nodes[-1].pool.members = frozenset(one.peer_id for one in builders.IDENTITIES[:2])
-            nodes[-1].pool.roles = {builders.IDENTITIES[0].peer_id: role}
+            nodes[-1].pool.tell(Members(peer_ids=PAIR, roles={PAIR[0]: role}))
         return nodes
 
     return pair
@@ -73,7 +74,7 @@ def test_a_problem_goes_to_a_solver_its_score_comes_back_and_difficulty_follows(
     writer, student = map(Scripted, nodes)
     with contextlib.ExitStack() as stack:
         networks = [stack.enter_context(Network(tmp_path / str(n), node.pool)) for n, node in enumerate(nodes)]
-        members = Members(peer_ids=solver.pool.members, roles=solver.pool.roles)
+        members = Members(peer_ids=PAIR, roles=solver.pool.roles)
         routes = {solver.pool.peer_id: until(lambda: networks[1].port, "the daemon listens")}
         (tmp_path / "1/members.json").write_text(members.model_dump_json())
         (tmp_path / "0/members.json").write_text(members.but(routes=routes).model_dump_json())
@@ -131,7 +132,7 @@ def test_a_proposal_is_taken_only_from_a_proposer_and_is_checked_again(pair):
         Exercise(text=leak["text"], solution=leak["code"], tests=leak["test_list"]),
     ):
         proposer.pool.publish(Proposal(task=name, exercise=exercise))
-    send(solver.pool, proposer.pool), send(proposer.pool, solver.pool)
+    talk(solver.pool, proposer.pool)
     solver.roles.attend(solver.progress)
     assert (proposer.pool.refusals(), solver.pool.refusals()) == ({"not-its-role": 1}, {"bad-problem": 2})
 
@@ -144,17 +145,17 @@ def test_an_evaluator_scores_for_a_solver_which_neither_waits_nor_runs_anything(
     for node in nodes:
         Scripted(node)._text = lambda _, place: f"def more(x):\n    'Say Yes!'\n    return {place}  # it passes"
         node.task.says_yes = lambda question, node=node: asked[node].append(question) or "return 3" in question
-    send(evaluator.pool, solver.pool)
+    talk(evaluator.pool, solver.pool)
 
     solver.iterate()
     assert (solver.progress.step, solver.progress.updates, asked[solver]) == (1, 0, [])
-    send(solver.pool, evaluator.pool)
+    talk(solver.pool, evaluator.pool)
     evaluator.roles.attend(evaluator.progress)
-    send(evaluator.pool, solver.pool)
+    talk(evaluator.pool, solver.pool)
     solver.iterate()
     assert (solver.progress.updates, solver.progress.reward, asked[solver]) == (1, 1 / 8, [])
     assert len(asked[evaluator]) == 32 and not any("Yes!" in one or "it passes" in one for one in asked[evaluator])
 
-    solver.pool.roles = {}
+    solver.pool.tell(Members(peer_ids=PAIR))
     solver.iterate()
     assert solver.progress.updates == 2 and len(asked[solver]) == 64

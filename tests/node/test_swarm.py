@@ -1,90 +1,134 @@
+"""Peers without models over real hivemind, on loopback and between hosts with firewalls."""
+
+import asyncio
 import contextlib
+import socket
 
 import psutil
 import pytest
+from google.protobuf.wrappers_pb2 import BytesValue
+from hivemind.p2p import P2P, PeerID
+from hivemind.utils.multiaddr import Multiaddr
 
+from fleet_node.contract.roster import DOOR_PORT, Door
 from fleet_node.contract.spec import Members
-from fleet_node.swarm.messages import Envelope, Exchange, SharedGroup, SharedRollout
-from fleet_node.swarm.network import Network
-from fleet_node.swarm.pool import Pool
-from tests.builders import IDENTITIES
+from fleet_node.swarm import network
+from tests.rig.hosts import SHUT
+from tests.rig.peers import Peer, group
 from tests.rig.tools import until
 
-MEMBERS = frozenset(identity.peer_id for identity in IDENTITIES[:3])
+
+def daemon_of(peer):
+    [daemon] = [child for child in psutil.Process().children() if f"{peer.folder}/" in " ".join(child.cmdline())]
+    return daemon
 
 
-def group(problem_id=1, task="arithmetic", text="1"):
-    return SharedGroup(task=task, problem_id=problem_id, rollouts=[SharedRollout(text=text, finished=True)] * 2)
+def until_each_hears(listeners, authors):
+    """By groups that are published from now on."""
+    fresh, unheard = set(), {(one.id, author.id) for one in listeners for author in authors if author is not one}
+
+    def all_have():
+        fresh.update(author.publish() for author in authors)
+        for one in listeners:
+            unheard.difference_update((one.id, by) for by, its in one.pool.take() if its.problem_id in fresh)
+        return not unheard
+
+    until(all_have, "fresh groups have gone round")
 
 
 @pytest.fixture
-def pools():
-    """The last is not a member."""
-    pools = [Pool(identity, "arithmetic") for identity in IDENTITIES]
-    for pool in pools:
-        pool.members = MEMBERS
-    return pools
+def pair(tmp_path):
+    with Peer(tmp_path / "a") as a, Peer(tmp_path / "b") as b:
+        b.tell(members := Members(peer_ids={a.id, b.id}))
+        a.tell(members.but(routes={b.id: until(lambda: b.network.port, "the daemon listens")}))
+        yield a, b
 
 
-def send(sender, receiver):
-    return receiver.receive(sender.peer_id, sender.message_for(receiver.peer_id))
+def test_groups_cross_hivemind_both_ways_and_again_after_its_daemon_is_killed(pair):
+    a, b = pair
+    b.pool.publish(large := group(2, text="x" * 50_000))
+    assert until(a.pool.take, "the caller has a group") == [(b.id, large)]
+    assert {one.laddr.ip for one in daemon_of(b).net_connections("tcp") if one.status == "LISTEN"} == {"127.0.0.1"}
+    daemon_of(b).kill()
+    until_each_hears(pair, pair)
 
 
-def test_a_group_is_passed_on_and_taken_once(pools):
-    a, b, c, _ = pools
-    a.publish(group())
-    for sender, receiver in [(a, b), (b, c), (a, c), (c, a)]:
-        send(sender, receiver)
-    assert (c.take(), c.take(), a.take()) == (group(), None, None)
-    assert Exchange.model_validate_json(a.message_for(c.peer_id)).envelopes == []
+def test_a_stranger_gets_no_answer_and_its_noise_stops_nothing(pair):
+    _, b = pair
+
+    async def call(*messages):
+        quiet = {"dht_mode": "client", "auto_nat": False, "nat_port_map": False, "use_relay": False}
+        p2p, target = await P2P.create(**quiet), PeerID.from_base58(b.id)
+        try:
+            await p2p._client.connect(target, [Multiaddr(f"/ip4/127.0.0.1/tcp/{b.network.port}")])
+            calls = (
+                p2p.call_protobuf_handler(target, network.PROTOCOL, BytesValue(value=m), BytesValue) for m in messages
+            )
+            return [(await one).value for one in calls]
+        finally:
+            await p2p.shutdown()
+
+    with socket.create_connection(("127.0.0.1", b.network.port)) as raw:
+        raw.sendall(b"\xff" * 1000)
+        assert asyncio.run(call(b"{}", b"\xff", b" " * 1_900_000)) == [b""] * 3
+        until_each_hears(pair, pair)
+    assert b.pool.refusals_by_peer() == {"strangers": {"non-member": 1, "malformed": 1, "oversized": 1}}
 
 
-def test_another_tasks_group_is_passed_on_but_not_trained_on(pools):
-    a, b, c, _ = pools
-    a.publish(group(task="reasoning"))
-    send(a, b)
-    assert b.take() is None and Exchange.model_validate_json(b.message_for(c.peer_id)).envelopes
+@pytest.fixture
+def spread(rig, tmp_path):
+    """Peers on hosts of one network. All but the first `doors` have their ports shut."""
+
+    def spread(count, doors):
+        hosts = [first := rig.start(bare=True), *(rig.start(bare=True, beside=first) for _ in range(count - 1))]
+        peers = [Peer(tmp_path / str(n), host) for n, host in enumerate(hosts)]
+        every = [Door(peer_id=peer.id, address=peer.host.inner_address, port=DOOR_PORT) for peer in peers]
+        for peer in peers:
+            peer.tell(Members(peer_ids={one.id for one in peers}, doors=every, own_door=DOOR_PORT))
+        for host in hosts[doors:]:
+            host.firewall(*SHUT)
+        return peers
+
+    return spread
 
 
-def test_strangers_forgeries_and_noise_are_counted(pools):
-    a, b, _, stranger = pools
-    body = group().model_dump_json().encode()
-    envelopes = [
-        Envelope.seal(body, IDENTITIES[3]),
-        Envelope.seal(body, IDENTITIES[0]).but(body=group(2).model_dump_json().encode()),
-        Envelope.seal(b"{}", IDENTITIES[0]),
-    ]
-    assert not send(stranger, b)
-    assert not b.receive(a.peer_id, b"\xff")
-    assert b.receive(a.peer_id, Exchange(known=[], envelopes=envelopes).model_dump_json().encode())
-    assert b.take() is None
-    assert b.refusals() == {"non-member": 2, "forged": 1, "malformed": 2}
-
-
-def test_a_message_fits_one_call_however_much_is_held(pools):
-    for problem_id in range(100):
-        pools[0].publish(group(problem_id, text="x" * 60_000))
-    assert 2**19 < len(pools[0].message_for("anyone")) < 2 * 2**20
-
-
-def test_groups_cross_hivemind_both_ways_and_again_after_its_daemon_is_killed(pools, tmp_path):
-    a, b, *_ = pools
+def test_a_partition_heals_and_the_loss_of_the_first_peer_splits_nothing(spread):
+    peers = first, second, third, shut, also_shut = spread(5, doors=3)
     with contextlib.ExitStack() as stack:
-        networks = []
-        for name, identity, pool in zip("ab", IDENTITIES, (a, b), strict=False):
-            (tmp_path / name).mkdir()
-            (tmp_path / name / "identity.key").write_bytes(identity.file_bytes)
-            networks.append(stack.enter_context(Network(tmp_path / name, pool)))
-        port = until(lambda: networks[1].port, "the daemon listens")
-        (tmp_path / "b/members.json").write_text(Members(peer_ids=MEMBERS).model_dump_json())
-        (tmp_path / "a/members.json").write_text(Members(peer_ids=MEMBERS, routes={b.peer_id: port}).model_dump_json())
+        for peer in peers:
+            stack.enter_context(peer)
+        until_each_hears(peers, peers)
+        assert not {shut.id, also_shut.id} & {door for peer in peers for door in peer.network.doors_entered}
 
-        a.publish(group(1))
-        b.publish(group(2, text="x" * 50_000))
-        assert until(b.take, "the called node has a group").problem_id == 1
-        assert until(a.take, "the caller has a group").problem_id == 2
+        left, right = [first, shut], [second, third, also_shut]
+        for side, other in [(left, right), (right, left)]:
+            for peer in side:
+                rules = [f"ip saddr {one.host.inner_address} drop" for one in other]
+                peer.host.firewall(*rules, *SHUT * (peer in (shut, also_shut)))
+        until(lambda: not first.network.doors_entered and first.id not in third.network.doors_entered, "it is felt")
+        apart = first.publish()
+        until_each_hears(right, right), until_each_hears(left, left)
+        assert not any(f'"problem_id":{apart}'.encode() in held[0].body for held in list(second.pool._held.values()))
 
-        [daemon] = [child for child in psutil.Process().children() if str(tmp_path / "b") in " ".join(child.cmdline())]
-        daemon.kill()
-        a.publish(group(3))
-        assert until(b.take, "a new daemon carries groups").problem_id == 3
+        for peer in peers:
+            peer.host.firewall(*SHUT * (peer in (shut, also_shut)))
+        until_each_hears(peers, peers)
+
+        first.host.firewall("drop")
+        first.network._closing.set()
+        daemon_of(first).kill()
+        until_each_hears(peers[1:], peers[1:])
+
+
+def test_200_cold_starts_in_a_row_all_join(spread, monkeypatch):
+    monkeypatch.setattr(network, "_ROUND_SECONDS", 0.1)
+    door, caller = spread(2, doors=1)
+    caller.tell(Members.model_validate_json((caller.folder / "members.json").read_bytes()).but(own_door=None))
+    joins = 0
+    for _ in range(10):
+        with door:
+            for _ in range(20):
+                door.publish()
+                with caller:
+                    joins += until(caller.authors, "it has joined", 60) == {door.id}
+    assert joins == 200

@@ -1,17 +1,22 @@
-"""Test hosts: containers with a real sshd, each on a network of its own, with SSH published on loopback."""
+"""Test hosts: containers with a real sshd, by default each on a network of its own, with SSH published on loopback."""
 
 import contextlib
+import ctypes
 import json
+import shutil
 import socket
 import subprocess
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 
 import docker
 
 from tests.rig.image import VARIABLES, archive, base_image, stocked_image
-from tests.rig.tools import CACHE, SIDE_BY_SIDE, UV_CACHE, until
+from tests.rig.tools import CACHE, SIDE_BY_SIDE, UV_CACHE, require, until
 
+SHUT = ("ct direction reply accept", "tcp dport != 22 drop")
+"""Firewall rules that leave only SSH open."""
 _START = """
     ssh-keygen -A >/dev/null
     id alice >/dev/null 2>&1 || useradd --create-home --password '*' --shell /bin/bash alice
@@ -81,9 +86,25 @@ class RigHost:
 
     def limit_disk(self, size):
         """Of /root, which is in memory."""
-        self.container.reload()
-        inside = ["nsenter", "--mount", "--pid", "--target", str(self.container.attrs["State"]["Pid"])]
+        inside = ["nsenter", "--mount", "--pid", "--target", self._pid]
         subprocess.run([*inside, "mount", "-o", f"remount,size={size}", "/root"], check=True)
+
+    @property
+    def _pid(self):
+        self.container.reload()
+        return str(self.container.attrs["State"]["Pid"])
+
+    def enter_network(self):
+        """For this thread, and whatever it starts."""
+        with Path(f"/proc/{self._pid}/ns/net").open() as namespace:
+            assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+
+    def firewall(self, *rules):
+        """nftables rules for what comes in, in place of any before."""
+        require(shutil.which("nft"), "needs nftables")
+        chain = "\n".join(["type filter hook input priority 0", "iif lo accept", *rules])
+        script = f"table inet rig\ndelete table inet rig\ntable inet rig {{\nchain input {{\n{chain}\n}}\n}}\n"
+        subprocess.run(["nsenter", "--net", "--target", self._pid, "nft", "-f", "-"], input=script.encode(), check=True)
 
     def wait_for_sshd(self):
         def answers():
@@ -98,7 +119,9 @@ class RigHost:
         with contextlib.suppress(docker.errors.NotFound):
             self.container.remove(force=True, v=True)
         with contextlib.suppress(docker.errors.NotFound):
-            self.network.remove()
+            self.network.reload()
+            if not self.network.containers:
+                self.network.remove()
 
 
 def free_port():
@@ -122,21 +145,24 @@ class Rig:
         bare=False,
         here=False,
         without_call=None,
+        beside=None,
     ):
         """root and alice, who has sudo, both accept the rig's key, unless `sshd` names another AuthorizedKeysFile.
 
         A host has Python and curl unless it is bare. One that is `here` shares this machine's loopback, where the
-        simulators and the other hosts' SSH ports are. Its kernel seems to lack the system call `without_call`.
+        simulators and the other hosts' SSH ports are. Its kernel seems to lack the system call `without_call`. It
+        shares the network of the host that it is `beside`.
         """
         api, name, port = self.client.api, f"fleet-rig-{uuid.uuid4().hex[:10]}", free_port()
-        network = self.client.networks.create(name, options={"com.docker.network.driver.mtu": "1400"})
+        options = {"com.docker.network.driver.mtu": "1400"}
+        network = beside.network if beside else self.client.networks.create(name, options=options)
         # Linking to one cache makes an install of several gigabytes take seconds.
         shared = {"UV_CACHE_DIR": UV_CACHE, "UV_LINK_MODE": "symlink", "PYTHONPYCACHEPREFIX": "/bytecode"}
         config = api.create_host_config(
             binds=[f"{UV_CACHE}:{UV_CACHE}", f"{CACHE / 'bytecode'}:/bytecode"],
             port_bindings={} if here else {22: ("127.0.0.1", port)},
             tmpfs={"/root": "exec,size=64g,mode=700", "/home": "exec,size=64g,mode=755"},
-            network_mode="host" if here else name,
+            network_mode="host" if here else network.name,
             init=True,
             cpu_shares=1024 if can_run_docker else 256,  # building an image is the longest test
             **(_FOR_AN_ENGINE if can_run_docker else {}),

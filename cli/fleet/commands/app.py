@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fleet.commands import down, elsewhere, hosts, identity, image, look, money, results, task, up, watch
+from fleet.commands import down, elsewhere, hosts, identity, image, invite, look, money, results, task, up, watch
 from fleet.commands.options import option
 from fleet.errors import FleetError
 
@@ -28,6 +28,7 @@ app.command()(hosts.restart)
 app.command()(hosts.ssh)
 app.command("exec")(hosts.execute)
 app.command()(hosts.tunnel)
+app.command()(invite.invite)
 app.command()(watch.watch)
 app.command()(watch.dashboard)
 app.command()(watch.report)

@@ -40,6 +40,7 @@ def up(
         Text, option("A Hugging Face model or a folder. By default, sized to the card.", "NAME", WHAT)
     ] = None,
     run: Annotated[Text, option("Keep this program of your own running, in place of nodes.", "COMMAND", WHAT)] = None,
+    join: Annotated[Text, option("Share with the swarm of this `fleet invite`.", "INVITATION", WHAT)] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start new runs; keep the old.", rich_help_panel=WHAT)] = False,
     device: Annotated[Text, option("cpu trains without the GPUs.", "auto|cpu", HOW)] = None,
     runtime: Annotated[Text, option("How nodes run on your own hosts.", "auto|docker|process", HOW)] = None,

@@ -24,7 +24,6 @@ _SSH_FAILED = 255
 
 class GatewayLink(Link):
     root = SSH_ROOT
-    forwards_ports = False
 
     def __init__(self, target: Target, seconds: float) -> None:
         assert target.socket

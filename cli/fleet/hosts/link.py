@@ -147,7 +147,7 @@ class Link(ABC):
 
     root: str
     """That folder, as a shell word."""
-    forwards_ports = True
+    hostname = "localhost"
 
     @abstractmethod
     def _shell(self) -> Shell:
@@ -203,8 +203,12 @@ class Link(ABC):
 
     def write(self, path: str, data: bytes, mode: int = 0o644) -> None:
         """Replace one file under the root."""
-        target, draft, text = at(path), at(f"{path}.new"), shlex.quote(data.decode())
-        self.run(f"set -C; rm -f {draft}; printf %s {text} >{draft}; chmod {mode:o} {draft}; mv {draft} {target}")
+        target, draft = at(path), at(f"{path}.new")
+        script = f"set -C; rm -f {draft}; cat >{draft}; [ $(wc -c <{draft}) = {len(data)} ]; chmod {mode:o} {draft}"
+        with self.open(f"{script}; mv {draft} {target}", seconds=60) as command:
+            with contextlib.suppress(Unreachable):  # if the script has failed, `finish` says why
+                command.write(data)
+            command.finish()
 
     def put(self, folder: str, files: Mapping[str, Path | bytes], owner: int | None = None) -> None:
         """Make a new folder under the root. It appears whole or not at all."""

@@ -40,7 +40,7 @@ class SshLink(Link):
     root = SSH_ROOT
 
     def __init__(self, target: Target, seconds: float) -> None:
-        self.target = target
+        self.target, self.hostname = target, target.option("hostname")
         self._seconds = seconds
         self._handlers: dict[int, Callable[[Pipe], None]] = {}
         self._requesting = threading.Lock()

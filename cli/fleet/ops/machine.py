@@ -1,6 +1,7 @@
 """An open connection to one of a fleet's hosts."""
 
 import contextlib
+import re
 import time
 from dataclasses import replace
 from functools import cached_property
@@ -14,7 +15,9 @@ from fleet.hosts.runtime import Runtime
 from fleet.hosts.supervisor import SupervisorRuntime
 from fleet.model import Facts, Host, Node, Observation, RuntimeName
 from fleet.ops import history
+from fleet.settings import Address
 from fleet.store.fleets import Store
+from fleet_node.contract.roster import DOOR_PORT
 
 if TYPE_CHECKING:
     import docker
@@ -56,6 +59,15 @@ class Machine:
     @cached_property
     def facts(self) -> Facts:
         return probe.read_facts(self.link, is_local=self.host.provider == "local")
+
+    @property
+    def door(self) -> Address | None:
+        """Of an owned host: at the address where SSH finds it, unless that leads to this machine's loopback."""
+        name = self.link.hostname
+        with contextlib.suppress(ValueError):
+            if not re.fullmatch(r"localhost|127\.[\d.]+|::1", name, re.IGNORECASE):
+                return Address(host=name, port=DOOR_PORT)
+        return None
 
     def forget_facts(self) -> None:
         vars(self).pop("facts", None)

@@ -13,12 +13,13 @@ from fleet.ops import models, shopping
 from fleet.ops.machine import Machine
 from fleet.ops.parallel import Report, on_each
 from fleet.ops.rentals import Rentals
-from fleet.plan import cheapest, hardware, money, offers
+from fleet.plan import cheapest, hardware, money, offers, swarm
 from fleet.plan.copies import Berth
 from fleet.plan.hosting import plan_host
 from fleet.plan.placing import Assignment, DoesNotFit, Job, share_out
 from fleet.settings import Address, Settings
 from fleet.store.fleets import Store, unused_name
+from fleet.store.keys import Invitation
 
 _PROBE_SECONDS = 120
 
@@ -39,6 +40,16 @@ class Proposal:
     changes: dict[str, list[str]] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    invitation: Invitation | None = None
+
+    @property
+    def sharing(self) -> swarm.Way | None:
+        """As it should turn out. A firewall may yet shut a door."""
+        training = {name for name, _ in self.nodes}
+        if len(training) < 2 and not self.invitation:
+            return "one-host" if len(self.nodes) > 1 else None
+        has_door = any(host.has_door for host in self.hosts if host.name in training)
+        return "direct" if self.invitation or has_door or any(offer.has_door for offer in self.rent) else "bridge"
 
     @property
     def leave(self) -> list[Host]:
@@ -61,12 +72,12 @@ def owned_hosts(settings: Settings) -> list[Host]:
     return here + [Host(name=name, provider="ssh", address=Address.parse(name), ssh_key=key) for name in settings.host]
 
 
-def _examine(store: Store, hosts: Sequence[Host]) -> list[Facts | FleetError]:
-    def facts(host: Host) -> Facts:
+def _examine(store: Store, hosts: Sequence[Host]) -> list[tuple[Facts, Address | None] | FleetError]:
+    def examine(host: Host) -> tuple[Facts, Address | None]:
         with Machine(store, host) as machine:
-            return machine.facts
+            return machine.facts, machine.door
 
-    return on_each(hosts, facts, _PROBE_SECONDS)
+    return on_each(hosts, examine, _PROBE_SECONDS)
 
 
 def retire_runs(node: Node) -> Node:
@@ -150,11 +161,12 @@ class Proposer:
         hosts = owned_hosts(settings)
         for host in hosts:
             self._report(host.name, "probing")
-        facts, cards, cpu_hosts = {}, {}, []
-        for host, found in zip(hosts, _examine(self._store, hosts), strict=True):
-            if isinstance(found, FleetError):
-                self._set_aside(host, str(found))
+        facts, doors, cards, cpu_hosts = {}, {}, {}, []
+        for host, outcome in zip(hosts, _examine(self._store, hosts), strict=True):
+            if isinstance(outcome, FleetError):
+                self._set_aside(host, str(outcome))
                 continue
+            found, doors[host.name] = outcome
             facts[host.name] = found
             usable, faults = job.usable_cards(found, self._nodes_on(host.name))
             if job.trains_without_cards(found):
@@ -173,7 +185,7 @@ class Proposer:
         held_nodes = sum(host.share.cpu_nodes for host in proposal.hosts if host.share)
         gpus, nodes = settings.gpus and max(0, settings.gpus - held_gpus), settings.nodes
         shares = share_out(cards, cpu_hosts, gpus, nodes and max(0, nodes - held_nodes))
-        proposal.hosts += [host.but(share=shares[host.name]) for host in hosts if host.name in shares]
+        proposal.hosts += [one.but(share=shares[one.name], door=doors[one.name]) for one in hosts if one.name in shares]
         return facts
 
     def _set_aside(self, host: Host, problem: str) -> None:
@@ -181,7 +193,8 @@ class Proposer:
         proposal = self._proposal
         stored = next((old for old in proposal.before if old.name == host.name and self._nodes_on(old.name)), None)
         others = [other for other in proposal.hosts if other.name != host.name]
-        proposal.hosts = [*others, host.but(share=stored and stored.share, state="failed", problem=problem)]
+        host = host.but(share=stored and stored.share, door=stored and stored.door)
+        proposal.hosts = [*others, host.but(state="failed", problem=problem)]
         proposal.problems[host.name] = problem
 
     def _choose_rentals(self) -> int:
@@ -199,15 +212,9 @@ class Proposer:
         proposal.hosts += [host.but(ssh_key=settings.ssh_key, state="pending", problem=None) for host in kept]
         if (short := wanted - sum(host.gpus for host in kept)) > 0:
             room = (settings.max_price or math.inf) - proposal.usd_per_hour
-            choice = shopping.choose(self._store, proposal.fleet, short, self._idle_nodes(), room)
+            choice = shopping.choose(self._store, proposal.fleet, proposal.hosts, short, self._idle_nodes(), room)
             proposal.rent, proposal.hours, proposal.unfunded = choice.offers, choice.hours, choice.unfunded
             proposal.notes += [*choice.notes, *filter(None, [choice.unfunded])]
-            if (
-                len(proposal.hosts + proposal.rent) > 1
-                and any(offer.login == "gateway" for offer in proposal.rent)
-                and settings.trains
-            ):
-                proposal.notes.append("QuickPod forwards no port, so its nodes share groups only within their rental")
         return wanted
 
     def _rentals_to_keep(self, gpus: int) -> list[Host]:

@@ -108,7 +108,8 @@ class Rentals:
             now = now.but(trouble=listing.trouble, listed_usd_per_hour=listing.usd_per_hour or now.listed_usd_per_hour)
             if listing.charged_usd not in (None, now.charged_usd):  # a figure that stands still is not a current one
                 now = now.but(charged_usd=listing.charged_usd, charged_at=at)
-            if (changed := host.but(rental=now, address=listing.address or host.address)) != host:
+            changed = host.but(rental=now, address=listing.address or host.address, door=listing.door or host.door)
+            if changed != host:
                 store.hosts.put(changed)
 
     def _strike_off(self, rental: Rental, at: float) -> None:

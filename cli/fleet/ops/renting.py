@@ -56,7 +56,8 @@ class Renting:
         if len(self._taken) > _MOST_TAKEN:
             raise FleetError(f"so were the next {_MOST_TAKEN}")
         room = fleet.confirmed_usd_per_hour - store.usd_per_hour()
-        choice = shopping.choose(store, fleet, gpus, store.idle_nodes(), room, self._taken)
+        staying = [host for host in store.hosts.all() if not host.leaving]
+        choice = shopping.choose(store, fleet, staying, gpus, store.idle_nodes(), room, self._taken)
         if choice.unfunded:
             raise FleetError(choice.unfunded)
         if not self._rentals.is_confirmed(choice.offers):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fleet import units
 from fleet.errors import BadInput, FleetError
 from fleet.market import Offer
-from fleet.model import Fleet, Node
+from fleet.model import Fleet, Host, Node
 from fleet.ops import accounts
 from fleet.ops.parallel import on_each
 from fleet.plan import cheapest, money, offers
@@ -69,6 +69,7 @@ def bad_machines(store: Store, settings: Settings) -> set[str]:
 def choose(
     store: Store,
     fleet: Fleet,
+    beside: Sequence[Host],
     gpus: int,
     waiting: Sequence[Node],
     most_usd_per_hour: float,
@@ -89,6 +90,14 @@ def choose(
 
     usable, first = market.usable, None
     while chosen := cheapest.best_value(usable, gpus, hours_at, most_usd_per_hour):
+        doors = [host.has_door for host in beside] + [offer.has_door for offer in chosen]
+        if len(doors) > 1 and not any(doors):
+            hours = hours_at(sum(offer.usd_per_hour for offer in chosen))
+            dearer = cheapest.with_a_door(usable, chosen, gpus, hours, most_usd_per_hour)
+            if dearer is not chosen and not _short_of_money(dearer, balances):
+                more = sum(offer.usd_per_hour for offer in dearer) - sum(offer.usd_per_hour for offer in chosen)
+                notes = [*notes, f"one rental has an open port, for {units.usd(max(0, more))} an hour more"]
+                chosen = dearer
         hours, short = hours_at(sum(offer.usd_per_hour for offer in chosen)), _short_of_money(chosen, balances)
         if not short:
             return Choice(chosen, hours, notes, None)

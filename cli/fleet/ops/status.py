@@ -9,6 +9,7 @@ from fleet.errors import FleetError
 from fleet.model import Host, Node, Observation
 from fleet.ops import watcher
 from fleet.ops.parallel import on_each
+from fleet.ops.sharing import Sharing, sharing
 from fleet.ops.survey import FRESH_SECONDS, Surveyed, survey
 from fleet.plan import curves, diagnosis, money
 from fleet.readings import Gpu
@@ -103,6 +104,7 @@ class FleetReport(Value):
     ends_at: float | None
     metrics_url: str | None
     watcher_pid: int | None
+    sharing: Sharing
     warnings: list[str]
     incidents: list[Happening]
     hosts: list[HostReport]
@@ -167,14 +169,16 @@ def _look(store: Store, hosts: Sequence[Host]) -> None:
 def stored_status(store: Store, warnings: Sequence[str] = ()) -> FleetReport:
     fleet, summary, running = store.fleet(), summarise(store), watcher.find(store)
     recent = [one for one in store.incidents.last(_RECENT_INCIDENTS) if one.at >= fleet.started_at]
+    shared, of_sharing = sharing(store, hosts := survey(store))
     return FleetReport(
         **summary.model_dump(include={"name", "state", "usd_per_hour", "usd_spent"}),
         ends_at=money.deadline(fleet, store.is_renting()) if fleet.active else None,
         metrics_url=running.metrics_url if running else None,
         watcher_pid=running.pid if running else None,
-        warnings=[*fleet.notices, *_renting_warnings(store), *warnings],
+        sharing=shared,
+        warnings=[*fleet.notices, *_renting_warnings(store), *of_sharing, *warnings],
         incidents=[Happening(at=one.at, text=one.text) for one in recent],
-        hosts=[_host_report(store, one) for one in survey(store)],
+        hosts=[_host_report(store, one) for one in hosts],
     )
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from fleet.model import Host, Node, Observation
-from fleet.plan import swarm
 from fleet.readings import Vitals
 from fleet.store.fleets import Store
 
@@ -22,8 +21,8 @@ class Surveyed:
 def survey(store: Store) -> list[Surveyed]:
     hosts, placed = store.hosts.all(), store.placed_nodes()
     seen = {host.name: store.seen_on(host.name) for host in hosts}
-    peers = swarm.possible_peers(hosts, {name: placed.get(name, []) for name in seen if not seen[name].error})
+    heard = [node for name in seen if not seen[name].error for node in placed.get(name, []) if node.run]
     return [
-        Surveyed(host, placed.get(name, []), seen[name], store.vitals_of(seen[name]), peers[name])
+        Surveyed(host, placed.get(name, []), seen[name], store.vitals_of(seen[name]), max(0, len(heard) - 1))
         for name, host in zip(seen, hosts, strict=True)
     ]

@@ -2,35 +2,19 @@
 
 import contextlib
 import re
-import shlex
 import socket
 import threading
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from fleet.errors import BadInput, FleetError, HostError, Unreachable
-from fleet.hosts.link import Link, Pipe, hang_up, serve, splice
+from fleet.errors import BadInput, FleetError, Unreachable
+from fleet.hosts import relay
+from fleet.hosts.link import Link, Pipe, hang_up, serve
 from fleet.model import Host
 from fleet.ops import choosing
 from fleet.ops.machine import Machine
 from fleet.store.fleets import Store
 
-_RELAY = """
-import os, socket, sys, threading
-try:
-    port = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
-except OSError as error:
-    sys.exit("nothing answers on its port %s: %s" % (sys.argv[1], error.strerror))
-def inwards():
-    for data in iter(lambda: os.read(0, 65536), b""):
-        port.sendall(data)
-    port.shutdown(socket.SHUT_WR)
-threading.Thread(target=inwards, daemon=True).start()
-print(flush=True)
-for data in iter(lambda: port.recv(65536), b""):
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
-"""
 PORTS = re.compile(r"(?:([0-9]{1,5}):)?([0-9]{1,5})")
 
 
@@ -83,9 +67,9 @@ class Tunnel:
         with contextlib.closing(caller):
             try:
                 try:
-                    self._splice(caller, link := self._machine.link)
+                    relay.carry(caller, link := self._machine.link, self._remote)
                 except Unreachable:
-                    self._splice(caller, self._other_than(link))
+                    relay.carry(caller, self._other_than(link), self._remote)
             except FleetError as error:
                 self._warn(f"{self._host.name}: {error}")
 
@@ -95,13 +79,3 @@ class Tunnel:
                 lost.close()
                 self._machine = Machine(self._store, self._store.hosts.get(self._host.name) or self._host)
             return self._machine.link
-
-    def _splice(self, caller: Pipe, link: Link) -> None:
-        with contextlib.suppress(HostError):
-            return splice(caller, link.dial(self._remote))
-        # Where sshd forwards no port, a command's input and output serve.
-        with link.open(f"exec python3 -c {shlex.quote(_RELAY)} {self._remote}") as command:
-            if not command.read(1):
-                command.finish()
-            command.pipe.settimeout(None)
-            return splice(caller, command.pipe)

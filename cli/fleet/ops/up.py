@@ -6,7 +6,7 @@ from collections.abc import Callable
 from fleet import config, task_names
 from fleet.errors import BadInput, FleetError
 from fleet.model import Host, Tries
-from fleet.ops import bundles, login, models, notify, tasks, watcher
+from fleet.ops import bundles, invitations, login, models, notify, tasks, watcher
 from fleet.ops.converge import Converge, locked
 from fleet.ops.parallel import Report
 from fleet.ops.proposal import Proposal, Proposer, retire_runs
@@ -18,7 +18,9 @@ from fleet.store.fleets import Store
 
 def propose(store: Store, options: config.Options, report: Report) -> Proposal:
     notify.chosen(options)
-    stored = store.find()
+    stored, invitation = store.find(), invitations.chosen(store, options)
+    if invitation and not (stored and stored.settings.task) and not options.keys() & {"workload", "run"}:
+        options = invitations.task_option(invitation) | options
     settings = config.apply(options, stored.settings if stored else Settings())
     if task_names.is_on_loopback(typed := settings.task) and settings.markets:
         raise BadInput("--task: a rental cannot reach a server on this machine's loopback; give a public address")
@@ -30,6 +32,9 @@ def propose(store: Store, options: config.Options, report: Report) -> Proposal:
         bundle = bundles.store_bundle(store, settings.workload)
     with locked(store, report):
         proposal = Proposer(store, options, report, task, bundle).propose()
+    if invitation:
+        invitations.require_its_task(invitation, (one.task for _, one in proposal.nodes))
+    proposal.invitation = invitation
     if (proposal.fleet.settings.task, proposal.fleet.settings.workload) != (typed, settings.workload):
         raise FleetError("another command has changed what the fleet runs meanwhile; run this one again")
     proposal.notes += filter(None, [note])
@@ -50,6 +55,7 @@ def up(store: Store, options: config.Options, confirm: Callable[[Proposal], None
         with locked(store, report):
             if _commit(store, proposal):
                 notify.remember(store, notify.chosen(options))
+                invitations.remember(store, proposal.invitation)
                 watcher.start(store)
                 converge = Converge(store, report)
                 converge.run(proposal.rent)

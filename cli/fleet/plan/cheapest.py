@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from fleet.market import Offer
 
+DOOR_PREMIUM = 0.10
 Cost = Callable[[Offer], float]
 _Chain = tuple[list[Offer], "_Chain"] | None
 
@@ -60,3 +61,21 @@ def best_value(
     hours = hours_at(sum(map(by_the_hour, hourly)))
     overall = cheapest(offers, gpus, lambda offer: offer.usd_for(hours)) or []
     return overall if sum(map(by_the_hour, overall)) <= most_usd_per_hour + 1e-6 else hourly
+
+
+def with_a_door(
+    offers: Sequence[Offer], chosen: list[Offer], gpus: int, hours: float, most_usd_per_hour: float
+) -> list[Offer]:
+    """In place of `chosen`, a set in which one host can be reached, if that costs little more."""
+
+    def cost(offer: Offer) -> float:
+        return offer.usd_for(hours)
+
+    most, sets = (1 + DOOR_PREMIUM) * sum(map(cost, chosen)), []
+    best_of_size = {one.gpus: one for one in sorted((one for one in offers if one.has_door), key=cost, reverse=True)}
+    for door in (door for door in best_of_size.values() if cost(door) <= most):
+        rest = [one for one in offers if one is not door and not (door.machine and one.machine_key == door.machine_key)]
+        if (others := cheapest(rest, gpus - door.gpus, cost) if gpus > door.gpus else []) is not None:
+            sets.append([door, *others])
+    sets = [one for one in sets if sum(map(cost, one)) <= most and sum(map(by_the_hour, one)) <= most_usd_per_hour]
+    return min(sets, key=lambda one: sum(map(cost, one)), default=chosen)

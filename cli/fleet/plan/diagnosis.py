@@ -57,7 +57,7 @@ def isolation(swarm_port: int | None) -> str:
     """Why a node that trains beside others may hear none of them."""
     if swarm_port is None:
         return "its swarm daemon does not start; see `fleet logs`"
-    return "it hears no peer; the watcher must be running, and the hosts' sshd must allow AllowTcpForwarding"
+    return "it hears no peer; the watcher must be running, and its log says if a host refuses the bridge"
 
 
 def node_fault(host: Host, node: Node, seen: Observation, possible_peers: int) -> str | None:

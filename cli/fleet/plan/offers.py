@@ -121,6 +121,7 @@ class _Screen:
             return "with too little disk"
         if offer.down_mbps and download_gb * 8 * 1024 / offer.down_mbps > _LONGEST_DOWNLOAD_SECONDS:
             return "with a link too slow for the download"
+        offer = offer if settings.trains else offer.but(has_door=False)
         return offer.but(disk_gb=disk_gb, download_gb=download_gb, upload_gb_per_hour=nodes * needs.backup_gb_per_hour)
 
     def _find_card_fault(self, card: Card, cuda_major: int) -> str | None:

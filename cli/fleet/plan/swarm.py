@@ -1,44 +1,51 @@
-"""Who calls whom. Every node passes on what it holds, so a few connections join them all."""
+"""Who calls whom. Every node passes on what it holds, so a few connections join them all.
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+A host's nodes form a ring, and so do the hosts, through the watcher's bridge. Nodes also call doors by themselves.
+"""
+
+import bisect
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Literal
 
 from fleet.model import Host, Node
 from fleet_node.contract.catalogue import entry_of
+from fleet_node.contract.roster import MOST_DOORS, Door
 from fleet_node.contract.spec import Role
 
 NODES_A_ROLE = 4
-HUBS = 2
-SIBLINGS = 2
+SUCCESSORS = 2
+Way = Literal["one-host", "direct", "bridge"]
 
 
-@dataclass(frozen=True, order=True)
-class Listener:
-    peer_id: str
-    host: str
-    port: int
-    can_be_bridged: bool = True
+def successors(name: str, ring: Sequence[str]) -> list[str]:
+    """`ring` is sorted. With two, no one loss parts it."""
+    start = bisect.bisect_right(ring, name)
+    following = [ring[(start + step) % len(ring)] for step in range(min(SUCCESSORS, len(ring)))]
+    return [other for other in following if other != name]
 
 
-def possible_peers(hosts: Sequence[Host], placed: Mapping[str, Sequence[Node]]) -> dict[str, int]:
-    """By host, how many others each of its nodes could hear. Those behind a gateway hear only each other."""
-    counts = {host.name: sum(bool(node.run) for node in placed.get(host.name, ())) for host in hosts}
-    apart = {host.name for host in hosts if host.rental and host.rental.offer.login == "gateway"}
-    bridged = sum(count for name, count in counts.items() if name not in apart)
-    return {name: max(0, (count if name in apart else bridged) - 1) for name, count in counts.items()}
+def doors(hosts: Iterable[Host], placed: Mapping[str, Sequence[Node]]) -> dict[str, Door]:
+    """By host. Each leads to the host's first node."""
+    found = [
+        (host.name, Door(peer_id=nodes[0].peer_id, address=host.door.host, port=host.door.port))
+        for host in hosts
+        if host.door and (nodes := [node for node in placed.get(host.name, ()) if node.run])
+    ]
+    return dict(found[:MOST_DOORS])
 
 
-def hubs(listeners: Iterable[Listener]) -> list[Listener]:
-    """Each on a host of its own."""
-    first_on_host: dict[str, Listener] = {}
-    for listener in sorted((one for one in listeners if one.can_be_bridged), key=lambda one: one.peer_id):
-        first_on_host.setdefault(listener.host, listener)
-    return list(first_on_host.values())[:HUBS]
-
-
-def whom_to_call(peer_id: str, hubs: Sequence[Listener], on_its_host: Sequence[Listener]) -> list[Listener]:
-    """The hubs, and two nodes of the same host, which need no bridge."""
-    return [one for one in dict.fromkeys([*hubs, *sorted(on_its_host)[:SIBLINGS]]) if one.peer_id != peer_id]
+def way(host_of: Mapping[str, str], entered: Mapping[str, Collection[str]]) -> Way:
+    """Direct if the doors that nodes have entered join all the hosts. Both are by peer id."""
+    part_of = {host: {host} for host in host_of.values()}
+    for peer, others in entered.items():
+        for other in others:
+            one, two = part_of[host_of[peer]], part_of.setdefault(host := host_of.get(other, ""), {host})
+            if one is not two:
+                one |= two
+                part_of |= dict.fromkeys(two, one)
+    if len(part_of) < 2:
+        return "one-host"
+    return "direct" if len(next(iter(part_of.values()))) == len(part_of) else "bridge"
 
 
 def roles(placed: Iterable[Node]) -> dict[str, Role]:

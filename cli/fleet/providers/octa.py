@@ -4,13 +4,14 @@ import re
 from typing import Any, TypeVar
 
 import yaml
-from pydantic import Field
+from pydantic import AliasPath, Field
 
 from fleet.errors import OfferGone
 from fleet.market import Listing, Offer, Order
 from fleet.providers.api import Declined, repeated
 from fleet.providers.provider import Provider, config_folder, read_config
 from fleet.providers.replies import Amount, Id, Label, Maybe, address, read, readable
+from fleet_node.contract.roster import DOOR_PORT
 from fleet_node.contract.value import Count, Value
 
 _MICRO = 1e-6
@@ -36,6 +37,7 @@ class _Machine(Value):
     arch: str = "x86_64"
     memory: Amount
     disk: Amount
+    free_ports: Maybe[Amount] = None
     base_price: Count
     storage_price: Count
     traffic_price: Maybe[Amount] = None
@@ -49,15 +51,15 @@ class _Created(Value):
     uuid: Id
 
 
-class _Door(Value):
+class _Login(Value):
     host: Any = None
     port: Any = None
     user: Any = None
 
 
 class _Ssh(Value):
-    direct: Maybe[_Door] = None
-    proxy: Maybe[_Door] = None
+    direct: Maybe[_Login] = None
+    proxy: Maybe[_Login] = None
 
 
 class _Session(_Created):
@@ -67,6 +69,8 @@ class _Session(_Created):
     progress: Maybe[str] = None
     envs: Maybe[dict[str, Maybe[Label]]] = None
     ssh: Maybe[_Ssh] = None
+    public_ip: Any = None
+    door_port: Any = Field(default=None, validation_alias=AliasPath("ports", str(DOOR_PORT)))
     charge_amount: Maybe[Amount] = None
 
 
@@ -103,6 +107,7 @@ def _offer(machine: _Machine) -> Offer:
         usd_per_gb_in=traffic,
         usd_per_gb_out=traffic,
         min_minutes=int(machine.min_rent_minutes or 0),
+        has_door=(machine.free_ports or 0) > 1,  # SSH takes the first
     )
 
 
@@ -146,6 +151,7 @@ class Octa(Provider):
             "ssh": True,
             "fm": False,  # a web file manager without a login
             "envs": {_FLEET_TAG: order.fleet_id, _INTENT_TAG: order.intent},
+            **({"ports": [DOOR_PORT]} if order.offer.has_door else {}),
         }
         try:
             return read(self.title, _Created, self._api.once("POST", "/services/compute", body)).uuid
@@ -159,14 +165,15 @@ class Octa(Provider):
 
     def _listing(self, session: _Session) -> Listing:
         tags, ssh, is_ready = session.envs or {}, session.ssh or _Ssh(), session.status == "ready"
-        doors = [address(door.host, door.port, door.user) for door in (ssh.direct, ssh.proxy) if door and is_ready]
-        found = next(filter(None, doors), None)
+        logins = [address(one.host, one.port, one.user) for one in (ssh.direct, ssh.proxy) if one and is_ready]
+        found = next(filter(None, logins), None)
         return Listing(
             id=session.uuid,
             offer_id=session.node_number and _machine_id(session.node_number),
             fleet_id=tags.get(_FLEET_TAG),
             intent=tags.get(_INTENT_TAG),
             address=found,
+            door=address(session.public_ip, session.door_port, None),
             progress=self._api.without_secrets(session.progress or ""),
             trouble="no-ssh" if is_ready and not found else None,
             charged_usd=session.charge_amount * _MICRO if session.charge_amount else None,

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from typing import Any, TypeVar
 
 import platformdirs
@@ -13,9 +14,13 @@ from fleet.providers.api import Declined, repeated
 from fleet.providers.provider import Provider, read_config
 from fleet.providers.replies import Amount, Cards, Id, Label, Maybe, address, name_for, read, readable, tags_in
 from fleet.settings import STOCK_IMAGE
+from fleet_node.contract.roster import DOOR_PORT
 from fleet_node.contract.value import Value
 
 _USD_PER_GB = 4 / 1024
+_PORTS_OF_A_TEMPLATE = 4
+"""Allowed for SSH and for what its template publishes."""
+_MAPPED_DOOR = re.compile(rf"(?<!\d){DOOR_PORT} *-> *(?:<a [^>]{{0,500}}>)?([\w.-]{{1,253}}):(\d{{1,5}})")
 _JUPYTER_TEMPLATE = "c5ba2322-8786-42f8-929f-5404df5ea8d8"
 # The routes that take an API key, and their twins that take the token of a console login.
 _KEY_ROUTES = {"me": "/update/api/me", "pods": "/update/api/gpu_pods", "change": "/update/api"}
@@ -37,6 +42,7 @@ class _Offer(Value):
     gpu_vram: Amount
     memory: Amount
     max_disk_size: Amount
+    ports_count: Maybe[Amount] = None
     occupied: Maybe[bool] = None
     online: Maybe[bool] = _of_machine("online")
     reliability: Maybe[Amount] = _of_machine("reliability")
@@ -74,6 +80,7 @@ class _Pod(Value):
     destroyed: Maybe[bool] = None
     public_ipaddr: Any = Field(default=None, validation_alias=AliasChoices("public_ipaddr", "public_ipaddress"))
     open_port_start: Any = None
+    port_mappings: Any = None
     ssh_private_key: Maybe[SecretStr] = None
     hourly_cost: Maybe[Amount] = None
     pod_cost: Maybe[Amount] = None
@@ -101,6 +108,7 @@ def _offer(listed: _Offer) -> Offer:
         usd_per_gb_out=_USD_PER_GB,
         min_disk_gb=30,
         login="gateway",
+        has_door=(listed.ports_count or 0) > _PORTS_OF_A_TEMPLATE,
         boot_minutes=25,  # the stock templates are large
     )
 
@@ -176,7 +184,7 @@ class QuickPod(Provider):
             "template_uuid": self._template(order.image),
             "disk_size": str(order.offer.disk_gb),
             "altname": name_for(order),
-            "docker_options": "",
+            "docker_options": f"-p {DOOR_PORT}:{DOOR_PORT}" if order.offer.has_door else "",
         }
         try:
             reply = self._api.once("POST", f"{self._routes['change']}/createpod", body)
@@ -197,6 +205,7 @@ class QuickPod(Provider):
         if (id := pod.names or pod.pod_uuid) is None:
             raise ProviderError("QuickPod lists a pod without its UUID")
         fleet_id, intent = tags_in(pod.altname)
+        mapped = _MAPPED_DOOR.search(str(pod.port_mappings))
         is_stopped = pod.state == "exited" or pod.intended_state in ("exited", "stopped")
         return Listing(
             id=id,
@@ -204,6 +213,7 @@ class QuickPod(Provider):
             fleet_id=fleet_id,
             intent=intent,
             address=address(pod.public_ipaddr, pod.open_port_start, id) if pod.state == "running" else None,
+            door=address(mapped[1], mapped[2], None) if mapped else None,
             private_key=pod.ssh_private_key,
             progress=self._api.without_secrets(pod.state or "pulling the image"),
             trouble="stopped" if is_stopped else None,

@@ -15,6 +15,8 @@ from fleet.providers.api import repeated
 from fleet.providers.provider import Provider, read_config
 from fleet.providers.replies import Amount, Id, Label, Maybe, address, name_for, read, readable, tags_in
 from fleet.providers.start import SelfRelease, start_script
+from fleet.settings import Address
+from fleet_node.contract.roster import DOOR_PORT
 from fleet_node.contract.value import Value
 
 _DISK_USD_PER_GB_HOUR = 0.10 / (30 * 24)
@@ -113,6 +115,7 @@ def _offers(card: _GpuType) -> list[Offer]:
             machine_usd_per_hour=price * count,
             disk_usd_per_gb_hour=_DISK_USD_PER_GB_HOUR,
             login="ordered-key",
+            has_door=True,
             ends_itself=True,
         )
         for cloud, count in _KINDS
@@ -123,13 +126,18 @@ def _offers(card: _GpuType) -> list[Offer]:
 
 def _listing(pod: _Pod) -> Listing:
     fleet_id, intent = tags_in(pod.name)
-    doors = [port for port in pod.ports or () if port.private_port == 22 and port.is_ip_public]
+
+    def published(number: int, user: str | None) -> Address | None:
+        ports = (port for port in pod.ports or () if port.private_port == number and port.is_ip_public)
+        return next((address(port.ip, port.public_port, user) for port in ports), None)
+
     disk = (pod.container_disk_in_gb or 0) * _DISK_USD_PER_GB_HOUR
     return Listing(
         id=pod.id,
         fleet_id=fleet_id,
         intent=intent,
-        address=address(doors[0].ip, doors[0].public_port, "root") if doors else None,
+        address=published(22, "root"),
+        door=published(DOOR_PORT, None),
         progress="running" if pod.ports else "pulling the image",  # desiredStatus is RUNNING from the start
         trouble="stopped" if pod.desired_status == "EXITED" else None,
         usd_per_hour=round(pod.cost_per_hr + disk, 6) if pod.cost_per_hr else None,
@@ -185,7 +193,7 @@ class RunPod(Provider):
             "minDownload": _LEAST_MBPS,
             "containerDiskInGb": offer.disk_gb,
             "volumeInGb": 0,
-            "ports": "22/tcp",
+            "ports": "22/tcp" + f",{DOOR_PORT}/tcp" * order.offer.has_door,
             "supportPublicIp": True,
             "dockerArgs": f"sh -c 'echo {script} | base64 -d >/fleet-start.sh; exec sh /fleet-start.sh'",
         }

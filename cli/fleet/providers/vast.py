@@ -12,6 +12,7 @@ from fleet.providers.api import Declined, repeated
 from fleet.providers.provider import Provider, config_folder, read_config
 from fleet.providers.replies import Amount, Cards, Id, Label, Maybe, address, name_for, read, readable, tags_in
 from fleet.providers.start import SelfRelease, start_script
+from fleet_node.contract.roster import DOOR_PORT
 from fleet_node.contract.value import Value
 
 _HOURS_A_MONTH = 30 * 24
@@ -47,6 +48,7 @@ class _Offer(Value):
     storage_cost: Amount
     inet_down_cost: Maybe[Amount] = None
     inet_up_cost: Maybe[Amount] = None
+    direct_port_count: Maybe[Amount] = None
     inet_down: Maybe[Amount] = None
     reliability: Maybe[Amount] = Field(default=None, validation_alias=AliasChoices("reliability", "reliability2"))
     duration: Maybe[Amount] = None
@@ -75,6 +77,7 @@ class _Instance(Value):
     status_msg: Maybe[str] = None
     public_ipaddr: Any = None
     port: Any = Field(default=None, validation_alias=AliasPath("ports", "22/tcp", 0, "HostPort"))
+    door_port: Any = Field(default=None, validation_alias=AliasPath("ports", f"{DOOR_PORT}/tcp", 0, "HostPort"))
     dph_total: Maybe[Amount] = None
 
 
@@ -109,6 +112,7 @@ def _offer(listed: _Offer) -> Offer:
         usd_per_gb_in=listed.inet_down_cost or 0,
         usd_per_gb_out=listed.inet_up_cost or 0,
         login="ordered-key",
+        has_door=(listed.direct_port_count or 0) > 1,
         ends_itself=True,
     )
 
@@ -167,7 +171,7 @@ class Vast(Provider):
             "label": name_for(order),
             "runtype": "ssh_direc ssh_proxy",
             "onstart": start_script(order, release, runs_sshd=False),
-            "env": {},
+            "env": {f"-p {DOOR_PORT}:{DOOR_PORT}": "1"} if order.offer.has_door else {},
             "cancel_unavail": True,  # or a taken offer becomes a stopped instance, which pays for its disk
         }
         outcome, error = self._change("PUT", f"/api/v0/asks/{order.offer.id}/", body)
@@ -204,6 +208,7 @@ class Vast(Provider):
             fleet_id=fleet_id,
             intent=intent,
             address=address(instance.public_ipaddr, instance.port, "root") if is_running else None,
+            door=address(instance.public_ipaddr, instance.door_port, None),
             progress=self._api.without_secrets(instance.status_msg or instance.actual_status or ""),
             trouble="stopped" if instance.actual_status == "exited" or instance.intended_status == "stopped" else None,
             usd_per_hour=instance.dph_total or None,

@@ -8,6 +8,7 @@ from pydantic import Field
 from fleet.errors import BadInput
 from fleet.store.paths import keys_folder
 from fleet_node.contract.files import write_atomically
+from fleet_node.contract.roster import MOST_DOORS, Door, Key
 from fleet_node.contract.value import Value
 
 Secret = TypeVar("Secret", bound=Value)
@@ -24,6 +25,24 @@ class Recipients(Value):
     urls: tuple[str, ...] = Field(default=(), repr=False)
 
 
+class Invitation(Value):
+    version: Literal[1] = 1
+    founder: Key
+    secret: Key = Field(repr=False)
+    """The guest signs its roster with this."""
+    task: str = Field(pattern=r"^[a-z0-9-]{1,64}(@[0-9a-f]{16})?$")
+    doors: tuple[Door, ...] = Field(min_length=1, max_length=MOST_DOORS)
+
+
+class SwarmKeys(Value):
+    version: Literal[1] = 1
+    secret: Key | None = Field(default=None, repr=False)
+    """With which a fleet that has invited others signs its roster."""
+    guests: dict[str, Key] = {}
+    """By name, the public half of each invitation that stands."""
+    joined: Invitation | None = None
+
+
 def _load(name: str, kind: type[Secret], remedy: str) -> Secret | None:
     path = keys_folder() / f"{name}.json"
     try:
@@ -38,7 +57,7 @@ def load(provider: str) -> StoredKey | None:
     return _load(provider, StoredKey, f"fleet login {provider}")
 
 
-def save(name: str, secret: StoredKey | Recipients) -> Path:
+def save(name: str, secret: StoredKey | Recipients | SwarmKeys) -> Path:
     write_atomically(path := keys_folder() / f"{name}.json", secret.model_dump_json().encode())
     return path
 
@@ -49,3 +68,11 @@ def load_recipients(fleet: str) -> tuple[str, ...]:
 
 def save_recipients(fleet: str, urls: tuple[str, ...]) -> None:
     save(f"notify-{fleet}", Recipients(urls=urls))
+
+
+def load_swarm(fleet: str) -> SwarmKeys:
+    return _load(f"swarm-{fleet}", SwarmKeys, "fleet invite") or SwarmKeys()
+
+
+def save_swarm(fleet: str, keys: SwarmKeys) -> None:
+    save(f"swarm-{fleet}", keys)

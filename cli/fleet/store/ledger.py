@@ -12,8 +12,8 @@ from filelock import FileLock
 from fleet.errors import FleetError
 from fleet_node.contract.value import Value
 
-VERSION = 2
-"""Version 1 has the same table. Its records lack fields, which have defaults or which `Store.find` fills in."""
+VERSION = 3
+"""Earlier versions have the same table. The fields that their records lack have defaults, or `Store.find` adds them."""
 _SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     CREATE TABLE IF NOT EXISTS records (

@@ -15,6 +15,7 @@ from fleet.plan.placing import Assignment
 from fleet.views import offers
 from fleet.views.terminal import say, table
 from fleet_node.contract.catalogue import title_of
+from fleet_node.contract.roster import DOOR_PORT
 
 
 def _gpu(node: Assignment) -> str | None:
@@ -43,6 +44,7 @@ def as_json(proposal: Proposal) -> dict[str, Any]:
             {"host": host, "gpu": berth.slot.gpu_model, "vram_mib": berth.slot.memory_mib or None}
             for host, berth in proposal.copies
         ],
+        "sharing": proposal.sharing,
         "leave": [host.name for host in proposal.leave],
         "system_changes": proposal.changes,
         "problems": proposal.problems,
@@ -59,6 +61,7 @@ def show(proposal: Proposal, to: Console) -> None:
         counts = ", ".join(f"{count} on {host}" for host, count in Counter(host for host, _ in proposal.copies).items())
         alone = "" if proposal.fleet.settings.trains else " No node trains; --task adds them."
         say(f"Copies of `{workload.run}`: {counts or 'none'}.{alone}", to=to)
+    _show_sharing(proposal, to)
     for host in proposal.leave:
         say(f"{host.name} will be saved and {'RELEASED' if host.rental else 'stopped'}.", "yellow", to)
     for name, changes in proposal.changes.items():
@@ -69,6 +72,18 @@ def show(proposal: Proposal, to: Console) -> None:
         say(f"Left out: {name}: {problem}", "red", to)
     if proposal.usd_per_hour:
         _show_money(proposal, to)
+
+
+def _show_sharing(proposal: Proposal, to: Console) -> None:
+    if proposal.sharing == "bridge":
+        say("No host has an open port, so groups pass between hosts only while this machine is awake.", "yellow", to)
+    elif proposal.sharing == "direct":
+        training = {name for name, _ in proposal.nodes}
+        own = [host.name for host in proposal.hosts if host.door and not host.rental and host.name in training]
+        with_whom = " with the inviter's swarm" if proposal.invitation else ""
+        say(f"Hosts share groups{with_whom} through open ports, and through this machine where those are shut.", to=to)
+        if own:
+            say(f"Port {DOOR_PORT} will listen for the swarm's members on {', '.join(own)}.", to=to)
 
 
 def _row(host: str, node: Assignment) -> tuple[object, ...]:

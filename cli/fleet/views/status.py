@@ -8,10 +8,12 @@ from rich.live import Live
 from rich.text import Text
 
 from fleet import units
+from fleet.ops.sharing import Sharing
 from fleet.ops.status import CopyReport, FleetReport, HostReport, NodeReport, Summary
 from fleet.store import elsewhere
 from fleet.views.offers import short_name
 from fleet.views.terminal import out, say, table, text
+from fleet_node.contract.status import Refusal
 
 _WIDTH = 80
 _STYLES = {"starting": "cyan", "restarting": "yellow", "no-signal": "yellow", "leaving": "yellow"}
@@ -22,6 +24,12 @@ _BARS = "▁▂▃▄▅▆▇█"
 _LEAST_RISE = 0.1
 """So that a flat reward's noise is not drawn as a trend."""
 _SHOWN_INCIDENTS = 3
+_WAYS = {
+    "direct": "Hosts share groups directly, through open ports",
+    "bridge": "Hosts share groups through this machine, while it is awake",
+}
+_SUSPECT: tuple[Refusal, ...] = ("forged", "malformed", "oversized", "replayed", "too-fast", "held-out")
+_NOTABLE = 10
 
 
 def _ratio(value: float | None) -> str:
@@ -88,6 +96,16 @@ def _host_line(host: HostReport) -> Text:
     return Text.assemble(text(host.name, "bold"), " is ", state, text("".join(f", {part}" for part in about), "dim"))
 
 
+def _sharing_lines(sharing: Sharing) -> Iterator[Text]:
+    if sharing.way in _WAYS:
+        yield text(_WAYS[sharing.way], "dim")
+    if sharing.guests:
+        yield text(f"Invited: {', '.join(sharing.guests)}", "dim")
+    for peer, counts in sharing.refused.items():
+        if found := [f"{counts[reason]} {reason}" for reason in _SUSPECT if counts.get(reason, 0) >= _NOTABLE]:
+            yield text(f"Refused from {peer}: {', '.join(found)}", "dim")
+
+
 def _lines(report: FleetReport, with_problems: bool, room: int) -> Iterator[Text]:
     money = f", {units.usd(report.usd_per_hour)} an hour" if report.usd_per_hour else ""
     money += f", {units.usd(report.usd_spent)} spent" if report.usd_spent else ""
@@ -102,6 +120,7 @@ def _lines(report: FleetReport, with_problems: bool, room: int) -> Iterator[Text
         yield _host_line(host)
         yield from (_line(cells[node.name], widths, room) for node in host.nodes)
         yield from map(_copy_line, host.workloads)
+    yield from _sharing_lines(report.sharing)
     for node in (node for host in report.hosts for node in host.nodes if node.role not in (None, "solver")):
         kept = f": {node.proposals_kept} of {node.proposals} problems kept, at difficulty {_ratio(node.difficulty)}"
         yield text(f"{node.name} also {f'proposes{kept}' if node.role == 'proposer' else 'evaluates'}", "dim")

@@ -8,7 +8,7 @@ from concurrent.futures import Future, wait
 
 from filelock import Timeout
 
-from fleet.errors import FleetError
+from fleet.errors import BadInput, FleetError
 from fleet.ops import converge, healing
 from fleet.ops.limits import Limits
 from fleet.ops.parallel import in_background
@@ -16,6 +16,7 @@ from fleet.ops.placement import describe_loss
 from fleet.ops.rentals import Rentals
 from fleet.ops.wind_down import may_discard
 from fleet.plan import money
+from fleet.store import keys
 from fleet.store.fleets import Store
 from fleet.watch.alarms import Alarms
 from fleet.watch.awake import Awake
@@ -81,10 +82,16 @@ class Duties:
     def _keep_polling(self) -> None:
         self._pollers = {name: poller for name, poller in self._pollers.items() if poller.is_alive()}
         placed = self._store.placed_nodes()
-        self._bridge.keep_current([node for nodes in placed.values() for node in nodes])
+        self._bridge.keep_current(self._store.hosts.all(), placed, self._swarm_keys())
         for name in placed.keys() - self._pollers.keys():
             self._pollers[name] = Poller(self._store, name, self._bridge, self._bandwidth)
             self._pollers[name].start()
+
+    def _swarm_keys(self) -> keys.SwarmKeys:
+        try:
+            return keys.load_swarm(self._store.name)
+        except BadInput:  # `status` says so, and polling and backups go on
+            return keys.SwarmKeys()
 
     def _keep_converging(self) -> None:
         hosts, fleet = self._store.hosts.all(), self._store.fleet()

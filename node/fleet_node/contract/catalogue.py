@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import PurePosixPath
 from typing import Any, Literal, Self
 
@@ -126,3 +127,9 @@ def entry_of(task: str) -> TaskEntry:
 
 def title_of(task: str) -> str:
     return TaskName.parse(task).title
+
+
+def mark_of(task: str) -> str:
+    """The same on every machine that has the same problems. It gives away no folder or address."""
+    name = TaskName.parse(task)
+    return str(TaskName(name.kind, "", name.digest or (name.source and sha256(name.source.encode()).hexdigest()[:16])))

@@ -24,12 +24,11 @@ def peer_id_of(public_key: bytes) -> str:
 
 
 def is_signed_by(public_key: bytes, message: bytes, signature: bytes) -> bool:
-    key = der.load_der_public_key(public_key)
-    if not isinstance(key, rsa.RSAPublicKey):
-        return False
     try:
+        if not isinstance(key := der.load_der_public_key(public_key), rsa.RSAPublicKey):
+            return False
         key.verify(signature, message, padding.PKCS1v15(), hashes.SHA256())
-    except InvalidSignature:
+    except (InvalidSignature, ValueError, UnsupportedAlgorithm):  # a guest's roster can name any bytes as a key
         return False
     return True
 

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from fleet_node.contract.roster import Door, Key, SignedRoster
 from fleet_node.contract.value import Port, Positive, Value
 
 Device = Literal["cpu", "cuda"]
@@ -62,7 +63,7 @@ class Size(Value):
     precision: Precision
     four_bit: bool = False
     groups: Positive
-    """Own groups sampled in one iteration. As many again may be adopted from peers."""
+    """Own groups sampled in one iteration. More may be adopted from peers."""
     micro_batch: Positive
     """Rollouts in one backward pass."""
 
@@ -92,7 +93,15 @@ class Members(Value):
     """The swarm as one node sees it. The watcher rewrites this while the node runs."""
 
     peer_ids: frozenset[str] = frozenset()
+    """Its own fleet's."""
     routes: dict[str, Port] = {}
-    """The loopback port that leads to each member that this node calls."""
+    """The loopback port that leads to each member that this node always calls."""
+    doors: tuple[Door, ...] = ()
+    """It calls a few of those that let it in."""
+    own_door: Port | None = None
+    """The port on which it listens beyond loopback."""
+    roster: SignedRoster | None = None
+    """Its own fleet's, for other fleets' nodes."""
+    founder: Key | None = None
     roles: dict[str, Role] = {}
     """Of those that are more than solvers."""

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fleet_node.contract.roster import PeerId
 from fleet_node.contract.spec import Role, Size
 from fleet_node.contract.value import Count, Port, Value
 
@@ -25,7 +26,15 @@ Refusal = Literal[
     "unscored",
     "not-its-role",
     "bad-problem",
+    "implausible",
+    "replayed",
+    "unasked",
+    "oversized",
+    "too-fast",
 ]
+MOST_BLAMED = 16
+STRANGERS = "strangers"
+"""Stands for every peer that is no member."""
 Health = Literal["starting", "training", "no-signal", "finished", "running", "restarting", "stalled", "failed", "down"]
 UNDER_WAY = ("training", "no-signal", "finished", "running", "restarting")
 NUMBER_NAME = r"^[A-Za-z_][A-Za-z0-9_]{0,39}$"
@@ -93,6 +102,10 @@ class NodeStatus(Value):
     role: Role | None = None
     peers: Count = 0
     groups_refused: dict[Refusal, Count] = {}
+    refused_from: dict[PeerId | Literal["strangers"], dict[Refusal, Count]] = Field(default={}, max_length=MOST_BLAMED)
+    """For the peers with the most refusals."""
+    doors_entered: tuple[PeerId, ...] = Field(default=(), max_length=16)
+    """The members that it calls at their own address, with no bridge."""
     resident_bytes: Count | None = None
     gpu_peak_bytes: Count | None = None
     program: ProgramStatus | None = None

@@ -7,13 +7,15 @@ from pydantic import ConfigDict, Field, TypeAdapter
 
 from fleet_node.contract.exercise import Exercise
 from fleet_node.contract.identity import Identity
+from fleet_node.contract.roster import MOST_GUESTS, Key, SignedRoster
 from fleet_node.contract.spec import Role
 from fleet_node.contract.value import Count, Value
 
 MAX_GROUP_BYTES = 128 * 1024
-MAX_GROUPS_A_MESSAGE = 32
 MAX_MESSAGE_BYTES = 1536 * 1024  # a unary hivemind call carries 2 MiB
-MAX_KNOWN_IDS = 256
+MOST_ENVELOPES = 64
+MOST_OFFERS = 256
+_ID_DIGITS = 16
 
 
 class SharedRollout(Value):
@@ -87,11 +89,22 @@ class Envelope(Value):
     def id(self) -> str:
         # The signature is included, so that a forged copy cannot get the real one ignored.
         parts = (self.public_key, self.body, self.signature)
-        return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:20]
+        return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:_ID_DIGITS]
+
+
+Ids = Annotated[list[Annotated[str, Field(max_length=_ID_DIGITS)]], Field(max_length=MOST_OFFERS)]
 
 
 class Exchange(Value):
-    """Both a call and its reply: what I already have, and some groups that you seem to lack."""
+    """Both a call and its reply. An envelope is first offered, then asked for, and only then sent."""
 
-    known: list[Annotated[str, Field(max_length=20)]] = Field(max_length=MAX_KNOWN_IDS)
-    envelopes: list[Envelope] = Field(max_length=MAX_GROUPS_A_MESSAGE)
+    groups: Ids = []
+    """On offer, newest first."""
+    notes: Ids = []
+    asks: Ids = []
+    short: Count = 0
+    """How many more groups the sender could train on, after those that it has asked for."""
+    envelopes: list[Envelope] = Field(default=[], max_length=MOST_ENVELOPES)
+    serials: dict[Key, Count] = Field(default={}, max_length=MOST_GUESTS + 1)
+    """Of the rosters that the sender has."""
+    rosters: list[SignedRoster] = Field(default=[], max_length=2)

@@ -4,8 +4,12 @@ It is `trl.GRPOTrainer` at its defaults: advantages scaled within each group, th
 token of the batch, no KL term, one optimiser step for each batch. With one step the ratio is 1 and clipping never
 acts. Two shortcuts leave the gradient as it is: rollouts without an advantage are not run through the model, and
 identical rollouts are run once.
+
+A peer's text is off-policy, and its author's probabilities can be neither known nor trusted. So it is bounded by this
+model's own: a token that this model would hardly ever write is left out of the loss.
 """
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,6 +22,8 @@ from fleet_node.contract.spec import Training
 from fleet_node.train.passes import Tokens
 from fleet_node.train.policy import Policy, Rollout
 
+LEAST_FOREIGN_LOG_PROB = math.log(1e-3)
+
 
 @dataclass(frozen=True)
 class Group:
@@ -28,6 +34,7 @@ class Group:
     rollouts: Sequence[Rollout]
     rewards: Sequence[float]
     least_spread: float = 0.0
+    is_foreign: bool = False
 
     @property
     def has_signal(self) -> bool:
@@ -76,12 +83,12 @@ class Learner:
             weighted = sorted(group.advantages().items(), key=lambda item: len(item[0]))
             for start in range(0, len(weighted), micro_batch):
                 self.policy.check_stop()
-                total += self._backward(group.prompt, weighted[start : start + micro_batch], token_count)
+                total += self._backward(group, weighted[start : start + micro_batch], token_count)
         return total
 
-    def _backward(self, prompt: Tokens, weighted: Sequence[tuple[Tokens, float]], token_count: int) -> float:
+    def _backward(self, group: Group, weighted: Sequence[tuple[Tokens, float]], token_count: int) -> float:
         """The loss goes back to the states a few tokens at a time, so that all the logits never exist at once."""
-        states = self.policy.states(prompt, [tokens for tokens, _ in weighted])
+        states = self.policy.states(group.prompt, [tokens for tokens, _ in weighted])
         tokens = torch.tensor([token for tokens, _ in weighted for token in tokens], device=states.device)
         shares = torch.tensor([a / token_count for tokens, a in weighted for _ in tokens], device=states.device)
         gradients, total = [], torch.zeros((), device=states.device)
@@ -89,7 +96,8 @@ class Learner:
             *(t.split(LOSS_TOKENS) for t in (states.detach(), tokens, shares)), strict=True
         ):
             log_probs = self.policy.log_probs(some.requires_grad_(), their_tokens, self.training.temperature)
-            loss = -(torch.exp(log_probs - log_probs.detach()) * their_shares).sum()
+            kept = their_shares * (log_probs > LEAST_FOREIGN_LOG_PROB) if group.is_foreign else their_shares
+            loss = -(torch.exp(log_probs - log_probs.detach()) * kept).sum()
             gradients += torch.autograd.grad(self._scaler.scale(loss), some)
             total += loss.detach()
         states.backward(torch.cat(gradients))

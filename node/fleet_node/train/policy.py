@@ -13,6 +13,7 @@ from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
 
 from fleet_node.contract.files import MODELS_VARIABLE
+from fleet_node.contract.footprint import LOSS_TOKENS
 from fleet_node.contract.spec import Run, Size, Weights
 from fleet_node.train.passes import PlainPasses, Tokens, passes_for, tempered
 
@@ -188,6 +189,14 @@ class Policy:
             logits = self._passes.logits(states)
         picked: torch.Tensor = _LogProbs.apply(logits, tokens, temperature)
         return picked
+
+    @torch.no_grad()
+    def surprises(self, prompt: Tokens, completions: Sequence[Tokens], temperature: float) -> list[list[float]]:
+        """Minus the log-probability of each token."""
+        tokens = torch.tensor([token for one in completions for token in one], device=self.device)
+        pieces = zip(self.states(prompt, completions).split(LOSS_TOKENS), tokens.split(LOSS_TOKENS), strict=True)
+        surprises = -torch.cat([self.log_probs(*piece, temperature) for piece in pieces])
+        return [part.tolist() for part in surprises.cpu().split([*map(len, completions)])]
 
     def _rollout(self, row: list[int]) -> Rollout:
         end = next((index for index, token in enumerate(row) if token in self.end_tokens), None)

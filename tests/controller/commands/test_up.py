@@ -10,6 +10,7 @@ import signal
 import pytest
 
 from tests.rig.hosts import stand_in_nvidia_smi
+from tests.rig.markets import Machine
 from tests.rig.tools import until
 
 OCTA = ["up", "--provider", "octa"]
@@ -138,3 +139,15 @@ def test_down_exits_3_while_a_rental_may_be_billing_and_the_watcher_ends_it(user
     market.faults.clear()
     until(lambda: user.json("list")[0]["state"] == "down", "the watcher has released it")
     assert not market.rentals
+
+
+@pytest.mark.parametrize(("usd", "rented", "sharing"), [(0.135, {"A", "C"}, "direct"), (0.16, {"A", "B"}, "bridge")])
+def test_a_small_premium_buys_one_open_port_and_the_plan_says_how_groups_will_travel(
+    user, open_market, usd, rented, sharing
+):
+    open_market("octa", [Machine("A", 0.10), Machine("B", 0.12), Machine("C", usd, wire={"free_ports": 20})])
+    plan = user.json(*OCTA, "--gpus", 2, "--dry-run")
+    assert ({one["id"] for one in plan["rent"]}, plan["sharing"]) == (rented, sharing)
+    said = user.run(*OCTA, "--gpus", 2, "--dry-run").stdout
+    assert ("only while this machine is awake" in said) == (sharing == "bridge")
+    assert [one["id"] for one in user.json(*OCTA, "--gpus", 1, "--dry-run")["rent"]] == ["A"]

@@ -18,7 +18,7 @@ TRAINING = {"loaded_at": 1, "last_step_at": 999, "progress": Progress(step=1, up
         ({"error": "OutOfMemoryError: CUDA out of memory."}, "out of memory", "--reserve-vram"),
         ({"error": "OSError: [Errno 28] No space left on device"}, "No space", "free some disk"),
         (TRAINING, "daemon does not start", "fleet logs"),
-        (TRAINING | {"swarm_port": 1}, "hears no peer", "AllowTcpForwarding"),
+        (TRAINING | {"swarm_port": 1}, "hears no peer", "the watcher must be running"),
     ],
 )
 def test_a_nodes_fault_has_a_cause_and_a_remedy(fields, cause, remedy):

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from fleet.model import Base
 from fleet.plan import sizing, swarm
 from fleet.plan.placing import DoesNotFit, Job, share_out
-from fleet.plan.swarm import Listener, hubs, whom_to_call
 from fleet.settings import Settings
 from fleet_node.contract.footprint import peak_mib
 from fleet_node.contract.spec import Lora, Size, Weights
@@ -79,15 +78,22 @@ def test_cards_go_by_the_order_of_hosts_and_cpu_nodes_are_dealt_round():
     assert summary == {"a": ("GPU-0",), "b": ("GPU-1",), "x": 2, "y": 1}
 
 
-@given(st.lists(st.integers(0, 5), min_size=1, max_size=30))
-def test_a_few_calls_join_every_node(hosts):
-    listeners = [Listener(f"peer-{index}", f"host-{host}", 1) for index, host in enumerate(hosts)]
-    on = {one.host: [other for other in listeners if other.host == one.host] for one in listeners}
-    calls = [{one, *whom_to_call(one.peer_id, hubs(listeners), on[one.host])} for one in listeners]
-    joined = {listeners[0]}
-    for _ in listeners:
+@given(st.integers(2, 30), st.integers(0, 29))
+def test_two_calls_each_join_the_rest_whoever_is_lost(count, lost):
+    ring = sorted(f"host-{index}" for index in range(count))
+    left = set(ring) - {ring[lost % count]}
+    calls, joined = [{one, *swarm.successors(one, ring)} & left for one in left], {min(left)}
+    for _ in ring:
         joined = joined.union(*(group for group in calls if group & joined))
-    assert joined == set(listeners) and max(map(len, calls)) <= 5
+    assert joined == left and max(map(len, calls)) <= 3
+
+
+def test_sharing_is_direct_only_where_doors_join_every_host():
+    host_of = {"a1": "a", "a2": "a", "b1": "b", "c1": "c"}
+    assert swarm.way({"a1": "a", "a2": "a"}, {}) == "one-host"
+    assert swarm.way(host_of, {"b1": ["a1"]}) == "bridge"
+    assert swarm.way(host_of, {"b1": ["a1"], "c1": ["a1"]}) == "direct"
+    assert swarm.way(host_of, {peer: ["the inviter"] for peer in ("a2", "b1", "c1")}) == "direct"
 
 
 def test_the_largest_cards_take_a_tasks_roles_and_one_node_only_solves():

@@ -87,6 +87,17 @@ def test_a_rental_is_tagged_boots_and_is_released_once_or_twice(market, provider
     assert not market.rentals and provider.rentals() == [] and not provider.release(id)
 
 
+@pytest.mark.parametrize("is_wanted", [True, False])
+def test_the_swarms_port_is_mapped_only_where_it_is_ordered(market, provider, is_wanted):
+    market.machines[0].wire = dict.fromkeys(["free_ports", "ports_count", "direct_port_count"], 50)
+    offer = min(provider.offers(), key=lambda offer: offer.usd_per_hour)
+    assert offer.has_door
+    rented = market.rentals[provider.rent(order(offer.but(has_door=is_wanted)))]
+    rented.state, rented.port = "running", 2222
+    [listing] = provider.rentals()
+    assert (listing.door and (listing.door.host, listing.door.port)) == (("127.0.0.1", 9) if is_wanted else None)
+
+
 def test_a_taken_offer_and_an_empty_account_are_told_apart(market, provider, first):
     market.balance = 0
     with pytest.raises(Refused) as raised:

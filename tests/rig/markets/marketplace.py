@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from tests.rig.markets.server import serve
 
+CLOSED_PORT = 9
 STAND_IN_PORT = 10_000
 """Without a rig, a booted rental is listed at this port plus the number of cards that it really has."""
 
@@ -47,6 +48,12 @@ class Rented:
     secret: str = field(default_factory=lambda: f"planted-{secrets.token_hex(16)}")
     """A credential of the rental's own, which the provider puts in its replies."""
     wire: dict = field(default_factory=dict)
+    asked_ports: tuple = ()
+
+    @property
+    def mapped(self):
+        """Beside SSH. Nothing listens there, as behind a firewall that the provider does not know of."""
+        return {port: CLOSED_PORT for port in self.asked_ports if port != 22 and self.state == "running"}
 
 
 class Marketplace:
@@ -154,10 +161,10 @@ class Marketplace:
             self.rentals[rented.id] = rented
             return rented
 
-    def accept(self, order, machine, tags, disk_gb):
+    def accept(self, order, machine, tags, disk_gb, ports):
         self.orders.append(order)
         rented = self.add_rental(tags, machine, disk_gb)
-        rented.listed_from = self.clock.time() + self.listing_lag
+        rented.listed_from, rented.asked_ports = self.clock.time() + self.listing_lag, tuple(map(int, ports))
         if self.rig:
             threading.Thread(target=self._boot, args=(rented, order), daemon=True).start()
         elif self.boots_at_once:

@@ -65,7 +65,8 @@ class Octa(Marketplace):
             "charge_amount": round((rented.machine.usd * 1e6 + rented.disk_gb * 100) * self.hours(rented)) * is_ready,
             "base_price": round(rented.machine.usd * 1e6) if is_ready else None,
             "node_hw": None,
-            "ports": {},
+            "public_ip": "127.0.0.1",
+            "ports": rented.mapped,
             "fm": None,
         } | rented.wire
 
@@ -83,7 +84,9 @@ class Octa(Marketplace):
             return 400, self.error("Node not available")
         if self.balance <= 0:
             return 400, self.error("Insufficient balance")
-        return 201, {"uuid": self.accept(order, machine, order.get("envs"), order.get("disk_size", 1)).id}
+        if len(ports := order.get("ports", [])) > self.offer(machine)["free_ports"]:
+            return 400, self.error("Not enough free ports")
+        return 201, {"uuid": self.accept(order, machine, order.get("envs"), order.get("disk_size", 1), ports).id}
 
     def list(self, _):
         others = [{"uuid": str(uuid.UUID(int=1)), "service": "vpn", "status": "ready"}]

@@ -1,5 +1,6 @@
 """QuickPod: two families of routes, GETs that destroy, 403 for "gone", private keys in the list, and a gateway."""
 
+import re
 import socket
 import threading
 import uuid
@@ -118,7 +119,8 @@ class QuickPod(Marketplace):
             return 406, {"error": "Database query failed", "message": "offer is busy"}
         if self.balance < (needed := (machine.usd + sum(one.machine.usd for one in self.rentals.values())) / 2):
             return 402, {"error": "insufficient_credit", "current_credit": self.balance, "required_credit": needed}
-        rented = self.accept(order, machine, order["altname"], max(30, int(order["disk_size"])))
+        ports = re.findall(r"-p \d+:(\d+)", order["docker_options"])
+        rented = self.accept(order, machine, order["altname"], max(30, int(order["disk_size"])), ports)
         return 200, {"status": "success", "pod_uuid": rented.id, "public_ipaddress": "127.0.0.1"}
 
     def pod(self, rented):
@@ -135,7 +137,10 @@ class QuickPod(Marketplace):
             "pod_cost": price * self.hours(rented),
             "public_ipaddr": "127.0.0.1",
             "open_port_start": rented.port or 40000,
-            "port_mappings": '8675 -> <a href="http://127.0.0.1:40001">127.0.0.1:40001</a> |',
+            "port_mappings": " ".join(
+                f'{inner} -> <a href="http://127.0.0.1:{outer}">127.0.0.1:{outer}</a> |'
+                for inner, outer in ({8675: 40001} | rented.mapped).items()
+            ),
             "ssh_private_key": self.key_pair(rented)[0].strip(),
         } | rented.wire
 

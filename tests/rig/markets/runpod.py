@@ -95,13 +95,17 @@ class RunPod(Marketplace):
         if self.balance <= 0:
             return 200, self.error("Your account balance is too low to rent a pod.")
         self.machines = [*(one for one in self.machines if one is not machine), machine]  # the next lands elsewhere
-        rented = self.accept(order, machine, order["name"], order["containerDiskInGb"])
+        ports = re.findall(r"(\d+)/tcp", order["ports"])
+        rented = self.accept(order, machine, order["name"], order["containerDiskInGb"], ports)
         return self._data(call, podFindAndDeployOnDemand=self.pod(rented))
 
     def pod(self, rented):
         ports = [
             {"ip": "100.65.0.2", "isIpPublic": False, "privatePort": 19123, "publicPort": 60000},
-            {"ip": "127.0.0.1", "isIpPublic": True, "privatePort": 22, "publicPort": rented.port},
+            *(
+                {"ip": "127.0.0.1", "isIpPublic": True, "privatePort": inner, "publicPort": outer}
+                for inner, outer in ({22: rented.port} | rented.mapped).items()
+            ),
         ]
         return {
             "id": rented.id,

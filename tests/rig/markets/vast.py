@@ -76,13 +76,15 @@ class Vast(Marketplace):
             return 200, self.error(f"Instance type by id {id} is not available.", "no_such_ask")
         if self.balance <= 0:
             return 400, self.error("Your account lacks credit.", "insufficient_credit")
-        rented = self.accept(order, machine, order["label"], order["disk"])
+        ports = [name.rpartition(":")[2] for name in order["env"] if name.startswith("-p ")]
+        rented = self.accept(order, machine, order["label"], order["disk"], ports)
         if is_stillborn := machine.wire.get("rentable") is False:
             rented.state = "stopped"
         return 200, {"success": not is_stillborn, "new_contract": int(rented.id), "instance_api_key": rented.secret}
 
     def instance(self, rented):
-        published = {"22/tcp": [{"HostIp": "0.0.0.0", "HostPort": str(rented.port)}]} if rented.port else None
+        ports = ({22: rented.port} | rented.mapped).items()
+        published = {f"{inner}/tcp": [{"HostIp": "0.0.0.0", "HostPort": str(outer)}] for inner, outer in ports}
         return {
             "id": int(rented.id),
             "label": rented.tags,
@@ -90,7 +92,7 @@ class Vast(Marketplace):
             "intended_status": "stopped" if rented.state == "stopped" else "running",
             "status_msg": None,
             "public_ipaddr": "127.0.0.1\n",
-            "ports": published,
+            "ports": published if rented.port else None,
             "dph_total": rented.machine.usd + rented.disk_gb * 1e-4,
             "jupyter_token": rented.secret,
         } | rented.wire
