@@ -85,7 +85,7 @@ class Node:
         attempts = self.sample(positions)
         own = self.score(self.roles.exchange(attempts) if self.roles else [(attempt, None) for attempt in attempts])
         self.share(own)
-        adopted = list(itertools.islice(self.adopter.groups(self.size.micro_batch), self.pool.appetite))
+        adopted = list(itertools.islice(self.adopter.groups(own, self.size.micro_batch), self.pool.appetite))
         batches = [own, *(adopted[first::FOREIGN_UPDATES] for first in range(FOREIGN_UPDATES))]
         losses = [loss for batch in batches if (loss := self.learner.update(batch, self.size.micro_batch)) is not None]
         self.progress = before.but(

@@ -92,7 +92,7 @@ def test_foreign_groups_are_scored_here_and_refused_with_a_reason(start):
     hand_over(node, problem, right, "1 " * 100)
     hand_over(node, problem, "+", right)
 
-    [adopted] = node.adopter.groups(8)
+    [adopted] = node.adopter.groups([], 8)
 
     assert list(adopted.rewards) == [0, 1]
     assert node.pool.refusals() == {"held-out": 1, "no-signal": 1, "too-long": 1}
@@ -190,7 +190,7 @@ def test_a_reward_that_fails_costs_its_group_and_stops_the_node_only_if_it_alway
     attempts = [(one, None) for one in node.sample(itertools.count())]
     assert len(node.score(attempts)) == 3
     hand_over(node, attempts[0][0].problem, "1", "2")
-    assert not list(node.adopter.groups(8)) and node.pool.refusals() == {"unscored": 1}
+    assert not list(node.adopter.groups([], 8)) and node.pool.refusals() == {"unscored": 1}
     with pytest.raises(BadTask):
         node.score(attempts)
 
