@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -12,11 +13,13 @@ from typing import Any, ClassVar
 import torch
 import transformers
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
 from fleet_node.contract.identity import Identity
 from fleet_node.contract.spec import Members, NodeSpec
 from fleet_node.loop import Node
 from fleet_node.swarm.pool import Pool
 from fleet_node.tasks import reasoning
+from tests.rig.peers import talk
 
 GROUPS = 2
 _TERMS = reasoning.EasyReasoning._TWO_TERMS
@@ -42,9 +45,11 @@ class Trace:
     model: str
     rewards: list[float] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
+    """Of the processor, on one thread, which is the wall time of a node with a core to itself."""
     texts: list[list[str]] = field(default_factory=list)
     accuracy: dict[int, float] = field(default_factory=dict)
-    adopted: int = 0
+    adopted: list[int] = field(default_factory=list)
+    """By their problems' ids."""
     refused: dict[str, Any] = field(default_factory=dict)
     peer_id: str = ""
 
@@ -54,6 +59,8 @@ def _start(spec: NodeSpec, name: str, folder: Path, trace: Trace) -> Node:
     node = Node(folder, spec, Pool(Identity.generate(), spec.run.task), lambda: False)
     node.progress, trace.peer_id, share = node.progress.but(accuracy=0.0), node.pool.peer_id, node.share
     node.share = lambda groups: (share(groups), trace.texts.append([one.text for g in groups for one in g.rollouts]))
+    groups = node.adopter.groups
+    node.adopter.groups = lambda *how: (trace.adopted.append(one.problem_id) or one for one in groups(*how))
     return node
 
 
@@ -62,12 +69,6 @@ def _exam(node: Node) -> float:
     size, node.size = node.size, node.size.but(groups=8)
     accuracy, node.size = node.sit_exam(), size
     return accuracy
-
-
-def exchange(pools: Sequence[Pool]) -> None:
-    for one, other in itertools.combinations(pools, 2):
-        for sender, receiver in [(one, other), (other, one)] * 2:
-            receiver.receive(sender.peer_id, sender.message_for(receiver.peer_id))
 
 
 def train(
@@ -80,6 +81,7 @@ def train(
 ) -> list[Trace]:
     """An `intruder` publishes what it likes as one more member, at each step."""
     transformers.logging.disable_progress_bar()
+    torch.set_num_threads(1)
     torch.manual_seed(seed)
     reasoning.EasyReasoning = Hardened
     traces = [Trace(spec.run.weights.short_name) for spec in specs]
@@ -94,13 +96,13 @@ def train(
             node.iterate()
             trace.seconds.append(time.process_time() - began)
             trace.rewards.append(node.progress.reward)
-            trace.adopted, trace.refused = node.progress.groups_adopted, node.pool.refusals_by_peer()
+            trace.refused = node.pool.refusals_by_peer()
             if step in exams_at:
                 trace.accuracy[step] = _exam(node)
         if intruder:
             intruder(pools[-1], step)
-        if together:
-            exchange(pools)
+        for pair in itertools.combinations(pools, 2) if together else ():
+            talk(*pair)
         if step in exams_at:
             accuracy = statistics.fmean(trace.accuracy[step] for trace in traces)
             print(f"seed={seed} together={together} step={step} accuracy={accuracy:.3f}", flush=True)

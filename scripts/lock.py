@@ -36,7 +36,7 @@ with tempfile.NamedTemporaryFile("w") as unwanted:
     print("gradio", file=unwanted, flush=True)  # only for a server's web page, and it conflicts with the node's pins
     options = ["--excludes", unwanted.name, *agreeing_with("reasoning", "cu13")]
     compile_lock(LOCKS / "openenv.txt", EXTRAS["openenv"], *options)
-for extra in ("maths", "tasks", "datasets", "workload"):
+for extra in ("maths", "tasks", "datasets", "workload", "hub"):
     compile_lock(LOCKS / f"{extra}.txt", EXTRAS[extra], *agreeing_with("reasoning", "cu13"))
 compile_lock(
     Path("requirements-dev.txt"),

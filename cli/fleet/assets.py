@@ -53,6 +53,11 @@ def controller_files() -> dict[str, bytes]:
     return {f"{folder}/{name}": content for folder, files in parts.items() for name, content in files.items()}
 
 
+@functools.cache
+def controller_digest() -> str:
+    return hashlib.sha256(b"".join(controller_files().values())).hexdigest()[:12]
+
+
 def node_archive() -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as archive:

@@ -1,33 +1,26 @@
-"""Reads what users write: flags, fleet.yaml and .env."""
+"""Reads what users write: flags and fleet.yaml."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import dotenv
 import yaml
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from fleet.errors import BadInput, unknown
-from fleet.settings import MARKETS, Settings, TrainOptions
+from fleet.settings import Settings, TrainOptions
+from fleet.text_files import read_text
 from fleet.workload import Workload
 
 FLEET_YAML = Path("fleet.yaml")
-MAX_FILE_BYTES = 1024 * 1024
 _MOST_ITEMS = 1000
-_APART = ("fresh", "dry_run", "yes", "notify", "join")
-"""Options that are not in the ledger: three that apply to one `up`, and two that are secrets."""
-_KEYS = {field.alias or name for name, field in Settings.model_fields.items()}
+_APART = ("fresh", "dry_run", "yes", "inventory", "notify", "join")
+"""Options that are not in the ledger: four that apply to one `up`, and two that are secrets."""
+KEYS = {field.alias or name for name, field in Settings.model_fields.items()} - {"logins"} | {*_APART, "run"}
+_BLOCKS: dict[str, type[BaseModel]] = {"train": TrainOptions, "workload": Workload}
 _RESET_WORDS = {"auto", "none", "null", "~", ""}
-_DOTENV_PREFIXES = ("FLEET_", "HF_", "WANDB_", *(f"{name.upper()}_" for name in MARKETS))
-_TOKENS_BY_ADDRESS = {"HF_ENDPOINT": ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"), "WANDB_BASE_URL": ("WANDB_API_KEY",)}
-"""Any folder can hold a .env, so an address in one is sent only a token from the same file."""
-_FROM_DOTENV = "FLEET_FROM_DOTENV"
-"""Lists the variables that a .env has set. It is one itself, so that the watcher inherits it."""
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|FLEET_NOTIFY", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,59 +42,40 @@ Options = dict[str, Option]
 """By key; those of a block are `train.KEY` or `workload.KEY`."""
 
 
-def _read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise BadInput(f"{path} is larger than the limit of 1 MiB")
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from error
-    if "\0" in text:
-        raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8")
-    return text
-
-
-def load_dotenv() -> None:
-    """Take fleet's own variables from ./.env. The environment wins, and other programs' settings are left alone."""
-    if (path := Path(".env")).is_file():
-        _read_text(path)
-        found = {
-            name.upper(): value
-            for name, value in dotenv.dotenv_values(path, encoding="utf-8-sig").items()
-            if value and name.upper().startswith(_DOTENV_PREFIXES)
-        }
-        for address, tokens in _TOKENS_BY_ADDRESS.items():
-            if address in found and address not in os.environ:
-                os.environ.update({name: found.get(name, "") for name in tokens})
-                os.environ.update({"HF_TOKEN_PATH": os.devnull} if address == "HF_ENDPOINT" else {})
-        taken = {name: value for name, value in found.items() if name not in os.environ}
-        os.environ.update(taken | {_FROM_DOTENV: " ".join(taken)})
-
-
-def is_from_dotenv(name: str) -> bool:
-    return name in os.environ.get(_FROM_DOTENV, "").split()
-
-
-def secret_names() -> list[str]:
-    """Variables that must not reach a node, Ansible or any other child process but the watcher."""
-    return [name for name in os.environ if _SECRET_NAME.search(name)]
-
-
-def environment_without_secrets() -> dict[str, str]:
-    secret = set(secret_names())
-    return {name: value for name, value in os.environ.items() if name not in secret}
-
-
 def from_flags(flags: Mapping[str, Any]) -> Options:
     return {key: Option(value, "--" + key.replace("_", "-")) for key, value in flags.items() if value is not None}
+
+
+def from_values(values: Mapping[str, Any]) -> Options:
+    """Python's values, each read as it would be if it were typed."""
+
+    def typed(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(key): typed(item) for key, item in value.items()}
+        return [typed(item) for item in value] if isinstance(value, list | tuple) else str(value)
+
+    options: Options = {}
+    for name, value in values.items():
+        if (key := "for" if name == "duration" else name) not in KEYS - {"yes", "dry_run"}:
+            raise BadInput(f"unknown option {name!r}; {unknown(name, KEYS - {'for'} | {'duration'})}")
+        if key in _BLOCKS and isinstance(value, Mapping):
+            options |= {key: Option("none", key)} if key == "workload" else {}
+            for inner in value.keys() - _BLOCKS[key].model_fields:
+                raise BadInput(f"{key}: unknown key {inner!r}; {unknown(inner, _BLOCKS[key].model_fields)}")
+            options |= {f"{key}.{inner}": Option(typed(item), f"{key}: {inner}") for inner, item in value.items()}
+        elif value is not None:
+            options[key] = Option(typed(value), name)
+    return options
+
+
+def checked(**flags: str | None) -> Settings:
+    return apply(from_flags(flags), Settings())
 
 
 def from_file(path: Path = FLEET_YAML) -> Options:
     if not path.exists():
         return {}
-    text = _read_text(path).replace("\N{NO-BREAK SPACE}", " ")  # as in text copied from a web page
+    text = read_text(path)
     try:
         # Composing keeps each value as the text that was typed, with its line: 3e-4, 1:30 and `yes` mean themselves.
         document = yaml.compose(text, yaml.BaseLoader)
@@ -109,7 +83,7 @@ def from_file(path: Path = FLEET_YAML) -> Options:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else str(path)
         raise BadInput(f"{where}: not valid YAML: {getattr(error, 'problem', error)}") from error
-    return _block(path, document, {*_KEYS, *_APART, "run"}) if document else {}
+    return _block(path, document, KEYS) if document else {}
 
 
 def _block(path: Path, block: yaml.Node, keys: set[str], prefix: str = "") -> Options:

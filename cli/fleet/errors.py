@@ -1,7 +1,7 @@
 """Errors, typed by what the caller should do next. Each message gives the cause and, where there is one, the remedy."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 def unknown(word: str, choices: Iterable[str]) -> str:
@@ -70,3 +70,8 @@ class Stillborn(ProviderError):
     def __init__(self, message: str, id: str) -> None:
         super().__init__(message)
         self.id = id
+
+
+def fail_on(problems: Mapping[str, str]) -> None:
+    if problems:
+        raise FleetError("\n".join(f"{subject}: {problem}" for subject, problem in problems.items()))

@@ -77,6 +77,8 @@ class Fleet(Value):
     notices: tuple[str, ...] = ()
     """What fleet has done or found by itself since the last `up`, and the user should know."""
     provider_problems: dict[str, str] = {}
+    settled: str = ""
+    """A digest of what the last `up` brought about in full."""
 
 
 class Share(Value):

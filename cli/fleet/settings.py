@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from fleet import task_names, units
+from fleet.environment import MARKETS
 from fleet.errors import unknown
 from fleet.workload import IMAGE, Workload
 from fleet_node.contract.catalogue import entry_of
 from fleet_node.contract.spec import Lora, Training
 from fleet_node.contract.value import Value
 
-MARKETS = ("octa", "quickpod", "vast", "runpod")
 QUANTS = ("F16", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K")
-MOST_NODES_A_GPU = 16
+MOST_HOSTS, MOST_NODES_A_GPU = 1024, 16
 STOCK_IMAGE = "ubuntu:24.04"
 _OTHER_SPELLINGS = {"octaspace": "octa", "vastai": "vast"}
 _HOST = re.compile(
@@ -38,6 +38,13 @@ class Address(Value):
         if not match or not 0 < int(match["port"] or 22) < 65536:
             raise ValueError("expected user@address:port, or an alias from ~/.ssh/config")
         return cls(host=match["v6"] or match["name"], user=match["user"], port=match["port"])
+
+
+class Login(Value):
+    """What an inventory says of one host."""
+
+    address: Address
+    key: Path | None = None
 
 
 def _from_text(parse: Callable[[str], Any]) -> BeforeValidator:
@@ -63,6 +70,8 @@ def _providers(words: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _hosts(words: tuple[str, ...]) -> tuple[str, ...]:
+    if len(words) > MOST_HOSTS:
+        raise ValueError(f"a fleet takes at most {MOST_HOSTS} hosts")
     for word in words:
         Address.parse(word)
         if word == "local":
@@ -102,6 +111,7 @@ def _limit(text: str) -> float | str:
 
 
 _Lower = _from_text(str.lower)
+_File = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 _Count = Annotated[int, Field(ge=0, le=1024)]
 _Mib = Annotated[int, _from_text(units.parse_mib), Field(ge=0)]
 _Usd = Annotated[float, _from_text(units.parse_usd), Field(gt=0)]
@@ -135,7 +145,10 @@ class Settings(Value):
 
     provider: Annotated[tuple[str, ...], BeforeValidator(_words), AfterValidator(_providers)] = ()
     host: Annotated[tuple[str, ...], BeforeValidator(_words), AfterValidator(_hosts)] = ()
-    ssh_key: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] | None = None
+    logins: dict[str, Login] = {}
+    """By name, for those of `host` that came from an inventory or an ssh command."""
+    ssh_key: _File | None = None
+    playbook: _File | None = None
     gpus: _Count | None = None
     nodes: _Count | None = None
     nodes_per_gpu: Annotated[int | Literal["max"], BeforeValidator(_nodes_per_gpu)] = 1

@@ -76,7 +76,7 @@ class Adopter:
         return max(_USUAL_SURPRISE, 1 + statistics.fmean(itertools.chain(*surprises)))
 
     def _screened(self, group: Group, micro_batch: int, usual: Callable[[], float]) -> Group | Refusal:
-        """The worst answers are only ever trained away from, so they need no screen."""
+        """The worst answers only set the baseline, so they need no screen."""
         scored, worst = list(zip(group.rollouts, group.rewards, strict=True)), min(group.rewards)
         better, odd = list({rollout.tokens: None for rollout, reward in scored if reward > worst}), set()
         for some in (better[start : start + micro_batch] for start in range(0, len(better), micro_batch)):

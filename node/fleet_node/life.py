@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -14,7 +14,6 @@ from fleet_node.contract.identity import Identity
 from fleet_node.contract.spec import NodeSpec
 from fleet_node.loop import Node
 from fleet_node.reporter import Reporter
-from fleet_node.swarm.network import Network
 from fleet_node.swarm.pool import Pool
 from fleet_node.train.policy import Interrupted
 
@@ -25,12 +24,11 @@ CHECKPOINT_SECONDS = 30.0
 def run(folder: Path, spec: NodeSpec, reporter: Reporter, should_stop: Callable[[], bool]) -> None:
     torch.seed()
     pool = Pool(Identity.parse((folder / files.IDENTITY).read_bytes()), spec.run.task, folder / files.ROSTERS)
-    with Network(folder, pool, reporter.status.swarm_port) as network:
+    with _joined(folder, pool, reporter) as of_network:
         reporter.gauges = lambda: {
-            "swarm_port": network.port,
+            **of_network(),
             "peers": len(pool.heard_lately()),
             "role": pool.roles.get(pool.peer_id, "solver") if entry_of(spec.run.task).roles else None,
-            "doors_entered": network.doors_entered,
             "groups_refused": pool.refusals(),
             "refused_from": pool.refusals_by_peer(),
             "gpu_peak_bytes": torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else None,
@@ -52,6 +50,19 @@ def run(folder: Path, spec: NodeSpec, reporter: Reporter, should_stop: Callable[
             with contextlib.suppress(Interrupted):
                 node.answer_the_judge(lambda _: None)
             time.sleep(0.2)
+
+
+@contextlib.contextmanager
+def _joined(folder: Path, pool: Pool, reporter: Reporter) -> Iterator[Callable[[], dict[str, object]]]:
+    """Yields what gives the network's part of the status."""
+    try:
+        from fleet_node.swarm.network import Network
+    except ImportError as error:
+        log.warning("training alone, because hivemind cannot be loaded: %s", error)
+        yield lambda: {"alone": "hivemind has no working build for this system"}
+        return
+    with Network(folder, pool, reporter.status.swarm_port) as network:
+        yield lambda: {"swarm_port": network.port, "doors_entered": network.doors_entered, "alone": network.fault}
 
 
 def _train(node: Node, reporter: Reporter) -> None:

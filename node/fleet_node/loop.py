@@ -1,7 +1,7 @@
 """A node's iteration: sample, score, share, adopt, update, and now and then an exam and a checkpoint.
 
-It departs from textbook GRPO in one way. After the update on its own groups come up to three more, on groups that
-peers sampled.
+It departs from textbook GRPO in one way. After the update on its own groups comes a second, on up to three times
+as many groups that peers sampled.
 """
 
 import itertools
@@ -31,7 +31,7 @@ from fleet_node.train.trial import keep_within, try_worst_case
 
 log = logging.getLogger(__name__)
 EXAM_PROBLEMS = 128
-FOREIGN_UPDATES = 3
+FOREIGN_GROUPS_EACH = 3
 _MOST_DRAWS = 20_000
 
 
@@ -75,7 +75,7 @@ class Node:
                 self.step_down(error)
 
     def iterate(self) -> None:
-        before, self.pool.appetite = self.progress, FOREIGN_UPDATES * self.size.groups
+        before, self.pool.appetite = self.progress, FOREIGN_GROUPS_EACH * self.size.groups
         if before.accuracy is None:
             accuracy = self.sit_exam()
             self.progress = before = before.but(accuracy=accuracy, first_accuracy=accuracy)
@@ -86,8 +86,8 @@ class Node:
         own = self.score(self.roles.exchange(attempts) if self.roles else [(attempt, None) for attempt in attempts])
         self.share(own)
         adopted = list(itertools.islice(self.adopter.groups(own, self.size.micro_batch), self.pool.appetite))
-        batches = [own, *(adopted[first::FOREIGN_UPDATES] for first in range(FOREIGN_UPDATES))]
-        losses = [loss for batch in batches if (loss := self.learner.update(batch, self.size.micro_batch)) is not None]
+        updates = [self.learner.update(groups, self.size.micro_batch) for groups in (own, adopted)]
+        losses = [loss for loss in updates if loss is not None]
         self.progress = before.but(
             step=before.step + 1,
             position=next(positions),
@@ -99,7 +99,7 @@ class Node:
                 loss=losses[0],
                 updates=before.updates + 1,
                 last_update_step=self.progress.step,
-                groups_adopted=before.groups_adopted + len(adopted),
+                groups_adopted=before.groups_adopted + len(adopted) * (updates[1] is not None),
             )
         if self.progress.step % self.training.eval_steps == 0 or self.is_finished:
             self.progress = self.progress.but(accuracy=(accuracy := self.sit_exam()))

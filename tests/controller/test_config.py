@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from fleet import config
+from fleet import config, environment
 from fleet.errors import BadInput
 from fleet.settings import Address, Settings
 
@@ -79,7 +79,7 @@ def test_dotenv_gives_only_fleets_variables_and_the_environment_wins(tmp_path, m
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", {"OCTA_API_URL": "kept"})
     (tmp_path / ".env").write_bytes(b'\xef\xbb\xbfexport OCTA_API_KEY = "k"\r\nOCTA_API_URL=x\r\nPATH=/nowhere\r\n')
-    config.load_dotenv()
+    environment.load_dotenv()
     assert os.environ == {"OCTA_API_KEY": "k", "OCTA_API_URL": "kept", "FLEET_FROM_DOTENV": "OCTA_API_KEY"}
 
 
@@ -88,5 +88,5 @@ def test_an_address_in_dotenv_gets_no_token_from_elsewhere(tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "environ", {token: "mine"})
     (tmp_path / ".env").write_text(f"{address}=http://127.0.0.1:9\n")
-    config.load_dotenv()
+    environment.load_dotenv()
     assert not os.environ[token]

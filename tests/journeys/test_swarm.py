@@ -23,10 +23,10 @@ def status_on(host):
 
 
 def until_more_is_adopted(*hosts):
-    """More than could have been waiting."""
+    """More than one iteration takes in."""
     before = [status_on(host)["progress"]["groups_adopted"] for host in hosts]
     for host, count in zip(hosts, before, strict=True):
-        until(lambda h=host, c=count: status_on(h)["progress"]["groups_adopted"] > c + 40, "groups are adopted")
+        until(lambda h=host, c=count: status_on(h)["progress"]["groups_adopted"] > c + 12, "groups are adopted")
 
 
 def options(rig, *hosts):
@@ -40,7 +40,7 @@ def test_hosts_without_a_port_are_bridged_and_with_one_outlive_the_watcher(user,
     for host in (first, second):
         host.firewall(*SHUT)
 
-    assert "Port 27182 will listen" in user.run("up", *options(rig, first, second), *tiny).stdout
+    assert "Port 27182 will listen" in user.run("up", *options(rig, first, second), *tiny).stderr
 
     until_sharing(user, 2)
     assert status_on(second)["written_at"] > time.time() + 60

@@ -1,4 +1,5 @@
 import itertools
+import sys
 
 import pytest
 import torch
@@ -213,3 +214,28 @@ def test_the_worst_case_is_tried_until_it_fits_and_changes_no_weight(architectur
     room[0] = 0
     with pytest.raises(torch.OutOfMemoryError):
         node.fit_the_worst_case()
+
+
+def test_planted_words_are_refused_and_the_rest_of_their_group_is_kept(start):
+    node = start()
+    problem = next(one for one in map(node.task.problem, itertools.count()) if not one.held_out)
+    right, rare = str(problem.columns["answer"]), node.policy.retokenise("+", finished=False).tokens[0]
+    head = node.policy.model.base_model.model.lm_head
+    head.register_forward_hook(
+        lambda _, __, logits: logits.index_add(-1, torch.tensor([rare]), logits[..., :1] * 0 - 30)
+    )
+    hand_over(node, problem, f"+ + + {right}", "-")
+    hand_over(node, problem, f"+ + + {right}", right, f"+ {right}", "-")
+
+    [adopted] = node.adopter.groups([], 8)
+
+    assert [rollout.text for rollout in adopted.rollouts] == [right, f"+ {right}", "-"]
+    assert node.pool.refusals() == {"implausible": 1}
+
+
+def test_without_hivemind_a_node_trains_alone_and_says_so(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fleet_node.swarm.network", None)
+    (tmp_path / "identity.key").write_bytes(builders.IDENTITIES[0].file_bytes)
+    reporter = Reporter(tmp_path, spec := builders.spec(tiny_model).but(last_step=2))
+    life.run(tmp_path, spec, reporter, lambda: reporter.status.finished)
+    assert reporter.status.progress.step == 2 and "hivemind has no working build" in reporter.status.alone

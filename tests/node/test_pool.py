@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleet_node.contract.roster import Door, Roster, SignedRoster, public_half
+from fleet_node.contract.roster import Door, Roster
+from fleet_node.contract.signing import public_half, sign
 from fleet_node.contract.spec import Members
 from fleet_node.swarm import guard
 from fleet_node.swarm.messages import MAX_MESSAGE_BYTES, Envelope, Exchange
@@ -157,7 +158,7 @@ class Fleet:
         self.serial += 1
         door = Door(peer_id=IDS[self.index], address=f"host-{self.serial}", port=1)
         roster = Roster(serial=self.serial, peer_ids=[door.peer_id], guests=[one.key for one in guests], doors=[door])
-        self.members = Members(peer_ids=roster.peer_ids, roster=SignedRoster.sign(roster, self.secret))
+        self.members = Members(peer_ids=roster.peer_ids, roster=sign(roster, self.secret))
         self.pool.tell(self.members.but(founder=self.founder))
 
     def reaches(self, *path):

@@ -8,7 +8,8 @@ import sys
 from collections import Counter
 
 from fleet_node.contract.exercise import Exercise
-from fleet_node.contract.roster import Roster, SignedRoster, public_half
+from fleet_node.contract.roster import Roster
+from fleet_node.contract.signing import public_half, sign
 from fleet_node.contract.spec import Members
 from fleet_node.swarm import messages
 from fleet_node.swarm.messages import Envelope, Exchange
@@ -62,7 +63,7 @@ def run(dice, count):
     """The refusals. Any exception is a finding."""
     (us, them, *_), refused, secret = IDENTITIES, Counter(), "1" * 64
     bodies = [one.model_dump_json().encode() for one in (group(), *_NOTES)]
-    roster = SignedRoster.sign(Roster(serial=1, peer_ids=[them.peer_id], guests=["2" * 64]), secret)
+    roster = sign(Roster(serial=1, peer_ids=[them.peer_id], guests=["2" * 64]), secret)
     sealed = Envelope.seal(bodies[0], them)
     whole = Exchange(groups=["a"], asks=["b"], short=1, envelopes=[sealed], serials={roster.key: 1}, rosters=[roster])
     for _ in range(0, count, 4):

@@ -146,25 +146,29 @@ class Rig:
         here=False,
         without_call=None,
         beside=None,
+        cold=False,
+        told=None,
     ):
         """root and alice, who has sudo, both accept the rig's key, unless `sshd` names another AuthorizedKeysFile.
 
         A host has Python and curl unless it is bare. One that is `here` shares this machine's loopback, where the
         simulators and the other hosts' SSH ports are. Its kernel seems to lack the system call `without_call`. It
-        shares the network of the host that it is `beside`.
+        shares the network of the host that it is `beside`. One that is `cold` shares no cache, and has its cores as any
+        machine does. Its logins get the variables that it is `told`.
         """
         api, name, port = self.client.api, f"fleet-rig-{uuid.uuid4().hex[:10]}", free_port()
         options = {"com.docker.network.driver.mtu": "1400"}
         network = beside.network if beside else self.client.networks.create(name, options=options)
         # Linking to one cache makes an install of several gigabytes take seconds.
         shared = {"UV_CACHE_DIR": UV_CACHE, "UV_LINK_MODE": "symlink", "PYTHONPYCACHEPREFIX": "/bytecode"}
+        shared = (told or {}) | ({} if cold else shared | SIDE_BY_SIDE)
         config = api.create_host_config(
-            binds=[f"{UV_CACHE}:{UV_CACHE}", f"{CACHE / 'bytecode'}:/bytecode"],
+            binds=[] if cold else [f"{UV_CACHE}:{UV_CACHE}", f"{CACHE / 'bytecode'}:/bytecode"],
             port_bindings={} if here else {22: ("127.0.0.1", port)},
             tmpfs={"/root": "exec,size=64g,mode=700", "/home": "exec,size=64g,mode=755"},
             network_mode="host" if here else network.name,
             init=True,
-            cpu_shares=1024 if can_run_docker else 256,  # building an image is the longest test
+            cpu_shares=1024 if can_run_docker or cold else 256,  # building an image is the longest test
             **(_FOR_AN_ENGINE if can_run_docker else {}),
         )
         if can_run_docker:
@@ -183,7 +187,7 @@ class Rig:
             host_config=config,
         )
         self._hosts.append(host := RigHost(self.client.containers.get(created["Id"]), network, port))
-        settings = " ".join(f"{name}={value}" for name, value in (VARIABLES | shared | SIDE_BY_SIDE).items())
+        settings = " ".join(f"{name}={value}" for name, value in (VARIABLES | shared).items())
         sshd += f"\nListenAddress 127.0.0.1:{port}" * here
         content = {
             "/etc/ssh/sshd_config.d/rig.conf": f"{sshd}\nAuthorizedKeysFile /etc/ssh/rig-keys\nSetEnv {settings}\n",

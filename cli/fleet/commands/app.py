@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fleet.commands import down, elsewhere, hosts, identity, image, invite, look, money, results, task, up, watch
+from fleet.commands import down, elsewhere, hosts, identity, image, init, invite, look, money, results, task, up, watch
 from fleet.commands.options import option
 from fleet.errors import FleetError
 
@@ -14,10 +14,11 @@ INTERRUPTED = 130
 
 app = typer.Typer(
     no_args_is_help=True,
-    add_completion=False,
+    rich_markup_mode=None,  # rich would take longer to load than all the rest
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
+app.command()(init.init)
 app.command()(up.up)
 app.command()(look.status)
 app.command()(look.logs)
@@ -28,6 +29,7 @@ app.command()(hosts.restart)
 app.command()(hosts.ssh)
 app.command("exec")(hosts.execute)
 app.command()(hosts.tunnel)
+app.command()(hosts.inventory)
 app.command()(invite.invite)
 app.command()(watch.watch)
 app.command()(watch.dashboard)
@@ -72,9 +74,9 @@ def before_any_command(
     fleet up --provider octa --gpus 4       on rented ones
     """
     words: list[str] = context.obj or []
-    if {"-h", "--help"} & set(_own(words)):
+    if {"-h", "--help"} & set(_own(words)) or context.invoked_subcommand == "init":
         return
-    from fleet.config import is_from_dotenv, load_dotenv
+    from fleet.environment import is_from_dotenv, load_dotenv
 
     load_dotenv()
     if machine := elsewhere.chosen_machine(on, is_from_dotenv("FLEET_ON")):

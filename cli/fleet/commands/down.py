@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
+from fleet.commands import completing
 from fleet.commands.options import DEFAULT_NAME, Json, Name, option
-from fleet.errors import FleetError, StillBilling
+from fleet.errors import FleetError
 
 
 def down(
-    host: Annotated[list[str] | None, option("Only this host. Repeatable.", "NAME")] = None,
+    host: Annotated[list[str] | None, option("Only this host. Repeatable.", "NAME", complete=completing.hosts)] = None,
     discard: Annotated[bool, typer.Option("--discard", help="Go on even if a checkpoint cannot be saved.")] = False,
     forget: Annotated[bool, typer.Option("--forget", help="Drop a host that you know is off for good.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
@@ -44,11 +45,4 @@ def down(
         identities_view.show_saved(saved)
         spent = f"; {units.usd(summary.usd_spent)} spent" if summary.usd_spent else ""
         terminal.say(f"Fleet {name} is {summary.state}{spent}.", "bold")
-    lines = [
-        f"{one.name} (rental {one.rental.id or 'without an id'}) may still be billing: {one.problem}"
-        if one.rental
-        else f"{one.name}: {one.problem}"
-        for one in departure.remaining
-    ]
-    if lines:
-        raise (StillBilling if any(one.rental for one in departure.remaining) else FleetError)("\n".join(lines))
+    departure.require_all_gone()

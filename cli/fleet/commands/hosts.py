@@ -1,4 +1,4 @@
-"""The commands that reach into hosts: `restart`, `ssh`, `exec` and `tunnel`."""
+"""The commands that reach into hosts: `restart`, `ssh`, `exec`, `tunnel` and `inventory`."""
 
 import contextlib
 import functools
@@ -9,20 +9,17 @@ from typing import Annotated
 
 import typer
 
-from fleet.commands.options import DEFAULT_NAME, Json, Name, option
-from fleet.errors import BadInput, FleetError
+from fleet.commands.completing import hosts_and_nodes
+from fleet.commands.options import DEFAULT_NAME, Json, Name, argument, option
+from fleet.errors import BadInput, fail_on
 from fleet.outside import printable
 
 Words = list[str] | None
 _MAX_JSON_CHARACTERS = 4 * 2**20
 
 
-def _argument(meaning: str, metavar: str) -> object:
-    return typer.Argument(help=meaning, metavar=metavar, show_default=False)
-
-
 def restart(
-    nodes: Annotated[Words, _argument("Nodes or hosts; all by default.", "[NODE]...")] = None,
+    nodes: Annotated[Words, argument("Nodes or hosts; all by default.", "[NODE]...", hosts_and_nodes)] = None,
     name: Name = DEFAULT_NAME,
     json: Json = False,
 ) -> None:
@@ -38,13 +35,14 @@ def restart(
         problems = healing.restart(store, choosing.nodes(store, nodes or []), progress)
     report = status.status(store)
     print_json(report) if json else out.print(view.picture(report, with_problems=False))
-    if problems:
-        raise FleetError("\n".join(f"{host}: {problem}" for host, problem in problems.items()))
+    fail_on(problems)
 
 
 def ssh(
-    host: Annotated[str | None, _argument("A host or a node. The only host needs no name.", "[HOST]")] = None,
-    command: Annotated[Words, _argument("What to run there, in place of a shell.", "[-- COMMAND]...")] = None,
+    host: Annotated[
+        str | None, argument("A host or a node. The only host needs no name.", "[HOST]", hosts_and_nodes)
+    ] = None,
+    command: Annotated[Words, argument("What to run there, in place of a shell.", "[-- COMMAND]...")] = None,
     name: Name = DEFAULT_NAME,
 ) -> None:
     """Log in to a host, with the fleet's key and its pinned host key."""
@@ -56,8 +54,10 @@ def ssh(
 
 
 def execute(
-    command: Annotated[list[str], _argument("A line of shell, or a program and its arguments.", "-- COMMAND...")],
-    host: Annotated[Words, option("Only this host, or this node's. Repeatable.", "NAME")] = None,
+    command: Annotated[list[str], argument("A line of shell, or a program and its arguments.", "-- COMMAND...")],
+    host: Annotated[
+        Words, option("Only this host, or this node's. Repeatable.", "NAME", complete=hosts_and_nodes)
+    ] = None,
     name: Name = DEFAULT_NAME,
     json: Json = False,
 ) -> None:
@@ -85,7 +85,9 @@ def execute(
 
 
 def tunnel(
-    where: Annotated[Words, _argument("A host or a node, then its port or HERE:THERE.", "[HOST] [PORT]")] = None,
+    where: Annotated[
+        Words, argument("A host or a node, then its port or HERE:THERE.", "[HOST] [PORT]", hosts_and_nodes)
+    ] = None,
     name: Name = DEFAULT_NAME,
     json: Json = False,
 ) -> None:
@@ -109,3 +111,18 @@ def tunnel(
             if is_workloads and str(port) == wanted[0] and sys.stdout.isatty():
                 threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
         threading.Event().wait()
+
+
+def inventory(
+    _: Annotated[bool, typer.Option("--list", help="The whole of it, which is the default.")] = False,
+    host: Annotated[str | None, option("Only this host's variables.", "NAME")] = None,
+    name: Name = DEFAULT_NAME,
+    json: Json = False,
+) -> None:
+    """Print the fleet's hosts as a dynamic inventory for Ansible, with their keys and pinned host keys."""
+    from fleet.ops.inventory import for_ansible
+    from fleet.store.fleets import Store
+    from fleet.views.terminal import print_json
+
+    listing = for_ansible(Store(name))
+    print_json(listing["_meta"]["hostvars"].get(host, {}) if host else listing)

@@ -1,11 +1,31 @@
 """The commands that only look: `status`, `list`, `logs` and `doctor`."""
 
+import os
+import shutil
+import sys
 from typing import Annotated
 
 import typer
 
-from fleet.commands.options import DEFAULT_NAME, Json, Name, option
+from fleet.commands import completing
+from fleet.commands.options import DEFAULT_NAME, Json, Name, argument, option
 from fleet.outside import printable
+
+
+def _as_the_watcher_drew_it(name: str, json: bool) -> str | None:
+    """Only for a pipe or a usual terminal. rich knows what to do about the rest."""
+    from fleet.store import snapshots
+    from fleet.store.paths import FleetPaths
+
+    if not (drawn := snapshots.load(FleetPaths(name))) or json:
+        return drawn.json if drawn else None
+    if any(map(os.environ.get, ("FORCE_COLOR", "TTY_COMPATIBLE"))):
+        return None
+    if not sys.stdout.isatty():
+        return drawn.plain
+    if shutil.get_terminal_size().columns < snapshots.WIDTH:
+        return None
+    return drawn.plain if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" else drawn.coloured
 
 
 def status(
@@ -16,6 +36,8 @@ def status(
     json: Json = False,
 ) -> None:
     """Show what each node is learning and what the fleet costs."""
+    if not watch and (drawn := _as_the_watcher_drew_it(name, json)):
+        return print(drawn)
     from fleet.ops import status as operation
     from fleet.store.fleets import Store
     from fleet.views import status as view
@@ -28,6 +50,7 @@ def status(
             print_json(report, indent=None if watch else 2)
     else:
         view.show_each(reports, in_place=watch)
+    return None
 
 
 def list_fleets(name: Annotated[str | None, option("Only this fleet.", "TEXT")] = None, json: Json = False) -> None:
@@ -43,7 +66,7 @@ def list_fleets(name: Annotated[str | None, option("Only this fleet.", "TEXT")] 
 
 def logs(
     nodes: Annotated[
-        list[str] | None, typer.Argument(help="Nodes or hosts; all by default.", show_default=False)
+        list[str] | None, argument("Nodes or hosts; all by default.", "[NODE]...", completing.hosts_and_nodes)
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new lines.")] = False,
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, max=100_000, help="Lines from each node.")] = 40,

@@ -21,9 +21,10 @@ def login(
 ) -> None:
     """Check a marketplace's API key and store it. Type the key in, or pipe it: it is never an argument."""
     from fleet import config
+    from fleet.environment import MARKETS
     from fleet.ops import login as operation
     from fleet.providers import PROVIDERS
-    from fleet.settings import MARKETS, Settings, provider_name
+    from fleet.settings import Settings, provider_name
     from fleet.store.fleets import Store
     from fleet.views import money, terminal
 

@@ -2,39 +2,26 @@
 
 import functools
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from fleet.commands.options import DEFAULT_NAME, Json, Name, option
-from fleet.errors import BadInput, FleetError
+from fleet.commands import completing
+from fleet.commands.options import DEFAULT_NAME, Json, Name, argument, option
+from fleet.errors import BadInput, fail_on
 from fleet.outside import printable
 
 if TYPE_CHECKING:
     from fleet.ops.results.runs import Saved
-    from fleet.settings import Settings
     from fleet.store.fleets import Store
 
 Runs = Annotated[
-    list[str] | None, typer.Argument(help="Nodes or runs; the present ones by default.", show_default=False)
+    list[str] | None, argument("Nodes or runs; the present ones by default.", "[RUN]...", completing.nodes)
 ]
-Run = Annotated[str | None, typer.Argument(help="A node or a run; the best node by default.", show_default=False)]
+Run = Annotated[str | None, argument("A node or a run; the best node by default.", "[RUN]", completing.nodes)]
 Latest = Annotated[bool, typer.Option("--latest", help="The run's newest adapter, and not its best.")]
 Quant = Annotated[str | None, option("F16, Q3_K_M, Q4_K_M, Q5_K_M, Q6_K, a list, or all.", "LIST")]
-
-
-def _fail_on(problems: Mapping[str, str]) -> None:
-    if problems:
-        raise FleetError("\n".join(f"{subject}: {problem}" for subject, problem in problems.items()))
-
-
-def _checked(**flags: str | None) -> "Settings":
-    from fleet import config
-    from fleet.settings import Settings
-
-    return config.apply(config.from_flags(flags), Settings())
 
 
 def _take(name: str, node: str | None, latest: bool) -> tuple["Store", "Saved"]:
@@ -66,7 +53,7 @@ def pull(nodes: Runs = None, name: Name = DEFAULT_NAME, json: Json = False) -> N
     chosen = operation.choose(store := Store(name), nodes or [])
     problems, found = operation.pull(store, chosen), operation.describe(store, chosen)
     terminal.print_json(found) if json else results.show_runs(found)
-    _fail_on(problems)
+    fail_on(problems)
 
 
 def evaluate(
@@ -86,7 +73,7 @@ def evaluate(
     with Progress() as progress:
         board = Judge(store := Store(name), problems, best, progress).judge(choose(store, nodes or []))
     terminal.print_json(board) if json else results.show_leaderboard(board)
-    _fail_on(board.problems)
+    fail_on(board.problems)
 
 
 def export(
@@ -102,11 +89,12 @@ def export(
     json: Json = False,
 ) -> None:
     """Write a trained model for peft, for transformers, or for llama.cpp and Ollama (Q4_K_M by default)."""
+    from fleet.config import checked
     from fleet.ops.results import export as operation
     from fleet.views.progress import Progress
     from fleet.views.terminal import print_json, say
 
-    format, quants = format or ("gguf" if quant else "adapter"), _checked(quant=quant).quant
+    format, quants = format or ("gguf" if quant else "adapter"), checked(quant=quant).quant
     if quant and format != "gguf":
         raise BadInput(f"--quant is for --format gguf, not {format}")
     store, saved = _take(name, node, latest)
@@ -127,11 +115,12 @@ def push(
     json: Json = False,
 ) -> None:
     """Upload an adapter with a model card, and GGUFs with --quant. A new repository is private."""
+    from fleet.config import checked
     from fleet.ops.results import push as operation
     from fleet.views.progress import Progress
     from fleet.views.terminal import print_json, say
 
-    settings = _checked(push=repository, quant=quant)
+    settings = checked(push=repository, quant=quant)
     store, saved = _take(name, node, latest)
     with Progress() as progress:
         quants, tell = settings.quant if quant else (), functools.partial(progress, "push")

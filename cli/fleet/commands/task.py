@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from fleet.commands.options import DEFAULT_NAME, Json, Name
+from fleet.commands import completing
+from fleet.commands.options import DEFAULT_NAME, Json, Name, argument
 
 app = typer.Typer(help="What nodes can be trained on.", no_args_is_help=True)
 
@@ -22,7 +23,7 @@ def list_tasks(name: Name = DEFAULT_NAME, json: Json = False) -> None:
 
 @app.command()
 def score(
-    task: Annotated[str, typer.Argument(help="As for `up --task`.")],
+    task: Annotated[str, argument("As for `up --task`.", "TASK", completing.tasks)],
     file: Annotated[Path, typer.Argument(help="Rows of the task's data set, each with a `completion`.")],
     name: Name = DEFAULT_NAME,
     json: Json = False,

@@ -1,8 +1,10 @@
-"""Runs the playbook on one host, with the address, key and pinned host key that the link uses."""
+"""Runs Ansible: a playbook on one host, with the link's address, key and pinned host key, or to read a user's file."""
 
 import os
 import shlex
 import shutil
+import subprocess
+import sys
 import sysconfig
 import tempfile
 import threading
@@ -10,23 +12,63 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import ansible_runner
-
 from fleet import assets
-from fleet.config import secret_names
-from fleet.errors import Cancelled, HostError, Unreachable
+from fleet.environment import environment_without_secrets, secret_names
+from fleet.errors import BadInput, Cancelled, HostError, Unreachable
 from fleet.hosts.ssh_target import ONLY_SHARED, Target, as_options
 
 _LIMIT_SECONDS = 45 * 60
 
 
-def _ssh_arguments(target: Target, folder: Path) -> str:
-    sharing = {"ControlMaster": "auto", "ControlPersist": "5s"}
-    if target.socket:
-        (folder / "shared").symlink_to(target.socket)
-        sharing = ONLY_SHARED | {"ControlPath": f"{folder}/shared"}
-    known_hosts = shutil.copyfile(target.pin, folder / "known_hosts")
-    return shlex.join([*as_options(sharing), *target.openssh_arguments(known_hosts)])
+def connection_variables(target: Target, known_hosts: Path, shared: Path | None, **others: str) -> dict[str, object]:
+    """`shared` is the socket of a gateway's one connection."""
+    if shared:
+        others = ONLY_SHARED | {"ControlPath": f'"{shared}"'}
+    return {
+        "ansible_host": target.address.host,
+        "ansible_port": target.port,
+        "ansible_user": target.option("user"),
+        "ansible_ssh_args": shlex.join([*as_options(others), *target.openssh_arguments(known_hosts)]),
+    }
+
+
+def _environment(folder: str) -> dict[str, str]:
+    return {
+        "PATH": f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+        "LC_ALL": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
+        "ANSIBLE_CONFIG": str(assets.PLAYBOOKS / "ansible.cfg"),
+        "ANSIBLE_HOME": folder,
+    }
+
+
+def _ask(subject: Path, folder: str, *command: str, **variables: str) -> str:
+    """Of one of Ansible's programs, about a file of the user's."""
+    environment = environment_without_secrets() | _environment(folder) | {"ANSIBLE_NOCOLOR": "1"} | variables
+    done = subprocess.run(
+        command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        said = done.stderr.replace(f"{folder}/{subject.name}", str(subject)).strip()
+        raise BadInput(f"Ansible cannot read {subject}: {said[:800]}")
+    return done.stdout
+
+
+def read_inventory(path: Path, text: str, kind: str) -> str:
+    """As JSON, with the group_vars and host_vars beside it. Only that kind is read, so no script or plugin runs."""
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, path.name)).write_text(text, encoding="utf-8")
+        only = {"ENABLED": kind, "ANY_UNPARSED_IS_FAILED": "1"}
+        variables = {f"ANSIBLE_INVENTORY_{name}": value for name, value in only.items()}
+        beside = f"--playbook-dir={path.absolute().parent}"
+        extensions = {"ANSIBLE_YAML_FILENAME_EXT": f".yml,.yaml,.json,{path.suffix or '.yml'}"}
+        return _ask(path, folder, "ansible-inventory", "--list", "-i", str(copy), beside, **variables | extensions)
+
+
+def check_playbook(path: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        (hosts := Path(folder, "inventory")).write_text("[fleet]\nhost\n")
+        if "hosts (1)" not in _ask(path, folder, "ansible-playbook", "--list-hosts", "-i", str(hosts), str(path)):
+            raise BadInput(f"{path} has no play for the fleet's hosts; give one `hosts: all`")
 
 
 def _complaint(event: dict[str, Any]) -> str:
@@ -38,8 +80,14 @@ def _complaint(event: dict[str, Any]) -> str:
 
 
 def run_playbook(
-    target: Target, variables: dict[str, Any], on_task: Callable[[str], None], cancelled: threading.Event
+    target: Target,
+    variables: dict[str, Any],
+    on_task: Callable[[str], None],
+    cancelled: threading.Event,
+    playbook: Path = assets.PLAYBOOKS / "host.yml",
 ) -> None:
+    import ansible_runner
+
     failures: list[HostError] = []
 
     def on_event(event: dict[str, Any]) -> bool:
@@ -50,22 +98,18 @@ def run_playbook(
             failures.append(kind(f"Ansible failed at {_complaint(event['event_data'])}"))
         return False  # keep no artefact
 
-    host = {"ansible_host": target.address.host, "ansible_port": target.port, "ansible_user": target.option("user")}
     # In /tmp because a socket's path may have only about 100 bytes.
     with tempfile.TemporaryDirectory(prefix="fleet-", dir="/tmp", ignore_cleanup_errors=True) as folder:
-        environment = dict.fromkeys(secret_names(), "") | {
-            "PATH": f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
-            "LC_ALL": "C.UTF-8",
-            "ANSIBLE_CONFIG": str(assets.PLAYBOOKS / "ansible.cfg"),
-            "ANSIBLE_HOME": folder,
-            "ANSIBLE_HOST_KEY_CHECKING": "True",
-            "ANSIBLE_SSH_ARGS": _ssh_arguments(target, Path(folder)),
-            "ANSIBLE_SSH_CONTROL_PATH_DIR": folder,
-        }
+        if shared := target.socket and Path(folder, "shared"):
+            shared.symlink_to(str(target.socket))
+        known_hosts = shutil.copyfile(target.pin, Path(folder, "known_hosts"))
+        host = connection_variables(target, known_hosts, shared, ControlMaster="auto", ControlPersist="5s")
+        environment = dict.fromkeys(secret_names(), "") | _environment(folder)
+        environment |= {"ANSIBLE_HOST_KEY_CHECKING": "True", "ANSIBLE_SSH_CONTROL_PATH_DIR": folder}
         run = ansible_runner.run(
             private_data_dir=folder,
-            playbook=str(assets.PLAYBOOKS / "host.yml"),
-            inventory={"all": {"hosts": {"host": host}}},
+            playbook=str(playbook),
+            inventory={"fleet": {"hosts": {"host": host}}},
             extravars=variables,
             envvars={name: value for name, value in environment.items() if value or not name.startswith("ANSIBLE_")},
             settings={"pexpect_timeout": 0.5},

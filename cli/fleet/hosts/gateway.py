@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fleet.config import environment_without_secrets
+from fleet.environment import environment_without_secrets
 from fleet.errors import HostError, LoginRefused, TurnedAway, Unreachable
 from fleet.hosts.link import Link, Login, Pipe, Shell
 from fleet.hosts.local import Child

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import uv
 
-from fleet.config import environment_without_secrets
+from fleet.environment import environment_without_secrets
 from fleet.errors import Unreachable
 from fleet.hosts.link import Link, Login, Pipe, Shell, hang_up, serve
 

@@ -9,7 +9,7 @@ import fabric
 import paramiko
 from paramiko.auth_strategy import AuthSource, AuthStrategy, InMemoryPrivateKey
 
-from fleet.config import environment_without_secrets
+from fleet.environment import environment_without_secrets
 from fleet.errors import HostError, LoginRefused, Unreachable
 from fleet.hosts.link import CHUNK_BYTES, Link, Login, Pipe, Shell
 from fleet.hosts.local import Child

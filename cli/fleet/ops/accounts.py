@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from fleet import config
+from fleet import environment
 from fleet.errors import BadInput
 from fleet.providers import PROVIDERS
 from fleet.providers.provider import Provider
@@ -32,8 +32,13 @@ def url_for(name: str, key: str | None, saved: str | None = None) -> str:
     """Any folder can hold a .env, so an address that only it names is sent only the key beside it."""
     kind, url = PROVIDERS[name], _url(name, saved)
     address, its_key = _first_set(kind.url_variables), _first_set(kind.key_variables)
-    is_beside = config.is_from_dotenv(its_key) and key == key_in_environment(name)
-    if key and config.is_from_dotenv(address) and not is_beside and url != str(saved or kind.default_url).rstrip("/"):
+    is_beside = environment.is_from_dotenv(its_key) and key == key_in_environment(name)
+    if (
+        key
+        and environment.is_from_dotenv(address)
+        and not is_beside
+        and url != str(saved or kind.default_url).rstrip("/")
+    ):
         raise BadInput(
             f"{address} in .env is {url}, and your {name} key is not from that file, so it is not sent there; "
             f"if you trust the address, export {address}, and otherwise use another folder"

@@ -2,20 +2,23 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fleet import units
 from fleet.errors import Cancelled, HostError, JobFailed, LoginRefused, ProviderError, Unreachable
 from fleet.model import Host, Node, Observation
 from fleet.ops.backstop import Backstop
+from fleet.ops.launch import upload
 from fleet.ops.machine import Machine
-from fleet.ops.placement import Placer, recent_log
+from fleet.ops.parallel import in_background
+from fleet.ops.placement import Placer, recent_log, weights_of
 from fleet.ops.prepare import prepare
 from fleet.ops.rentals import POLL_SECONDS, Rentals
 from fleet.plan import acceptance, diagnosis
-from fleet.plan.hosting import plan_host
-from fleet.plan.placing import Job
+from fleet.plan.hosting import HostPlan, plan_host
+from fleet.plan.placing import Assignment, Job
 from fleet.store.fleets import Store
+from fleet_node.contract.spec import Weights
 from fleet_node.contract.status import START_SECONDS, UNDER_WAY
 
 KEY_SECONDS = 60
@@ -59,8 +62,16 @@ class BringUp:
         if machine.host.restarts and placements:  # a Docker that is down after a reboot is no reason to leave it
             settings = settings.but(runtime=placements[0].runtime)
         plan = plan_host(machine.host, machine.facts, Job.of(fleet.but(settings=settings)), machine.nodes())
-        plan.assign(machine.nodes(), [])  # a model that does not fit should fail before the packages are paid for
-        environments = prepare(machine, plan, self._say, self._cancelled)
+        # Now, so that a model that does not fit fails before the packages are paid for.
+        needs = _needs(plan, plan.assign(machine.nodes(), self._store.idle_nodes()))
+
+        def send() -> None:
+            for weights, task in needs:
+                upload(machine, weights, task, plan.job.base, self._say)
+
+        sending = in_background(send)
+        environments = prepare(machine, plan, {weights for weights, _ in needs}, self._say, self._cancelled)
+        sending.result()
         Placer(machine, plan, environments, self._say).place()
         self._await_first_iterations(machine)
 
@@ -142,6 +153,13 @@ class BringUp:
                     )
             self._say(_doing(waiting[0], seen))
             self._pause(0.5)
+
+
+def _needs(plan: HostPlan, expected: Sequence[Assignment]) -> set[tuple[Weights, str]]:
+    """The models and tasks to bring while the packages are installed. Another host may yet claim an idle run."""
+    if "nodes" in plan.environments:
+        return set()
+    return {(weights_of(one, plan.job), one.task) for one in expected}
 
 
 def _doing(node: Node, seen: Observation) -> str:

@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass
 
 from fleet import config
+from fleet.environment import MARKETS
 from fleet.errors import BadInput
 from fleet.market import Offer
 from fleet.ops import accounts, models, shopping
 from fleet.plan.offers import Market, screen
 from fleet.plan.placing import Job
-from fleet.settings import MARKETS, Settings
+from fleet.settings import Settings
 from fleet.store.fleets import Store
 
 

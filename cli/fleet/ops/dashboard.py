@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from fleet import assets
-from fleet.config import environment_without_secrets
+from fleet.environment import environment_without_secrets
 from fleet.errors import BadInput, FleetError
 from fleet.ops import files, watcher
 from fleet.store.fleets import Store, every_store

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fleet.errors import FleetError, StillBilling
 from fleet.model import Host
 from fleet.ops import watcher
 from fleet.ops.converge import Converge, locked
@@ -18,6 +19,16 @@ class Departure:
     remaining: list[Host]
     """Hosts that should have left and have not, each with its problem."""
     notices: list[str]
+
+    def require_all_gone(self) -> None:
+        lines = [
+            f"{one.name} (rental {one.rental.id or 'without an id'}) may still be billing: {one.problem}"
+            if one.rental
+            else f"{one.name}: {one.problem}"
+            for one in self.remaining
+        ]
+        if lines:
+            raise (StillBilling if any(one.rental for one in self.remaining) else FleetError)("\n".join(lines))
 
 
 def down(store: Store, names: Sequence[str], discard: bool, forget: bool, report: Report) -> Departure:

@@ -21,7 +21,7 @@ def record(store: Store, nodes: Sequence[Node], seen: Observation) -> None:
                 if (
                     new := Curve(name=run, host=seen.name, gpu=slot.gpu_model, points=points, joules=old and old.joules)
                 ) != old:
-                    store.curves.put(new)
+                    store.curves.put(new, is_news=False)
 
 
 def meter(store: Store, nodes: Sequence[Node], before: Vitals | None, now: Vitals) -> None:
@@ -33,4 +33,4 @@ def meter(store: Store, nodes: Sequence[Node], before: Vitals | None, now: Vital
     watts, sharing = {gpu.uuid: gpu.watts for gpu in now.gpus}, Counter(card for _, card in on_cards)
     for run, card in on_cards:
         if (drawn := watts.get(card)) is not None and (curve := store.curves.get(run)):
-            store.curves.put(curve.but(joules=(curve.joules or 0) + drawn * seconds / sharing[card]))
+            store.curves.put(curve.but(joules=(curve.joules or 0) + drawn * seconds / sharing[card]), is_news=False)

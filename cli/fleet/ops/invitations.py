@@ -13,7 +13,8 @@ from fleet.store import keys
 from fleet.store.fleets import Store, unused_name
 from fleet.store.keys import Invitation
 from fleet_node.contract.catalogue import TASKS, TaskName, mark_of, title_of
-from fleet_node.contract.roster import MOST_GUESTS, public_half
+from fleet_node.contract.roster import MOST_GUESTS
+from fleet_node.contract.signing import public_half
 
 _PREFIX = "fleet-invitation-"
 _MOST_BYTES = 16 * 1024
@@ -59,6 +60,7 @@ def invite(store: Store, guest: str | None) -> tuple[str, str]:
             raise BadInput(f"a swarm takes at most {MOST_GUESTS} guests; end one with `fleet invite --withdraw`")
         own, theirs = held.secret or secrets.token_hex(32), secrets.token_hex(32)
         keys.save_swarm(store.name, held.but(secret=own, guests=held.guests | {guest: public_half(theirs)}))
+        store.add_incident(f"{guest} was invited", is_news=False)
     named = tuple(doors.values())[:_DOORS_NAMED]
     return guest, _text(Invitation(founder=public_half(own), secret=theirs, task=mark_of(tasks[0]), doors=named))
 

@@ -14,9 +14,24 @@ from fleet.ops.prepare import code_folder
 from fleet_node.contract import checkpoint, files
 from fleet_node.contract.catalogue import TASKS_VARIABLE, TaskName
 from fleet_node.contract.program import BUNDLES, KEPT, CopySpec
-from fleet_node.contract.spec import Run
+from fleet_node.contract.spec import Weights
 
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+
+def upload(machine: Machine, weights: Weights, task_name: str, base: Base | None, say: Callable[[str], None]) -> None:
+    """What a run needs and the host cannot fetch."""
+    link, task = machine.link, TaskName.parse(task_name)
+    if task.digest and not link.has(folder := f"tasks/{task.digest}"):
+        link.put(folder, tasks.files_to_upload(machine.store, task))
+    if weights.uploaded and not link.has(folder := f"models/{weights.revision}"):
+        say(f"uploading {weights.name}")
+        # The folder may have moved since the run began.
+        source = base.weights if base and base.weights.revision == weights.revision else weights
+        try:
+            link.put(folder, models.files_to_upload(source))
+        except OSError as error:
+            raise HostError(f"cannot read {error.filename}: {error.strerror}") from error
 
 
 @dataclass(frozen=True)
@@ -33,7 +48,7 @@ class Launcher:
         runtime.stop(folder)
         module, variables, reads = "fleet_node.workload", dict[str, str](), {"PYTHONPATH": code_folder()}
         if node.run:
-            self._upload_for(node.run)
+            upload(machine, node.run.weights, node.run.task, self.base, self.say)
             module, variables = "fleet_node", _QUIET | {"OMP_NUM_THREADS": self.threads, "PYTHONUNBUFFERED": "1"}
             reads |= {files.MODELS_VARIABLE: "models", TASKS_VARIABLE: "tasks"}
         self.say(f"starting {node.name}")
@@ -46,19 +61,6 @@ class Launcher:
         machine.link.write(f"{folder}/{files.SPEC}", spec.model_dump_json().encode())
         gpu = slot.card.uuid if slot.on_gpu and slot.card else None
         runtime.start(Process(folder, ("-P", "-m", module), variables, reads, gpu), environment)
-
-    def _upload_for(self, run: Run) -> None:
-        link, weights, task = self.machine.link, run.weights, TaskName.parse(run.task)
-        if task.digest and not link.has(folder := f"tasks/{task.digest}"):
-            link.put(folder, tasks.files_to_upload(self.machine.store, task))
-        if weights.uploaded and not link.has(folder := f"models/{weights.revision}"):
-            self.say(f"uploading {weights.name}")
-            base = self.base  # the folder may have moved since the run began
-            source = base.weights if base and base.weights.revision == weights.revision else weights
-            try:
-                link.put(folder, models.files_to_upload(source))
-            except OSError as error:
-                raise HostError(f"cannot read {error.filename}: {error.strerror}") from error
 
     def _belongings(self, node: Node) -> dict[str, Path | bytes]:
         store = self.machine.store

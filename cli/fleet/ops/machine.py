@@ -22,26 +22,34 @@ from fleet_node.contract.roster import DOOR_PORT
 if TYPE_CHECKING:
     import docker
 
+    from fleet.hosts.ssh_target import Target
+
 CONNECT_SECONDS = 20.0
+
+
+def target_of(store: Store, host: Host) -> "Target":
+    from fleet.hosts.ssh_target import Target
+
+    if host.address is None:
+        raise Unreachable("it has no address yet")
+    rental, paths = host.rental, store.paths
+    target = Target.resolve(host.address, host.ssh_key, paths.host_keys, rental.intent if rental else None)
+    if not (rental and rental.offer.login == "gateway"):
+        return target
+    own_key = paths.rental_key(rental.intent)
+    key = own_key if own_key.exists() else host.ssh_key
+    return replace(target, key=key, socket=paths.rental_socket(rental.intent))
 
 
 def _connect(store: Store, host: Host, seconds: float) -> Link:
     if host.provider == "local":
         return LocalLink(store.paths.local_host)
-    if host.address is None:
-        raise Unreachable("it has no address yet")
     # paramiko and docker each take longer to import than most commands take to run.
     from fleet.hosts.gateway import GatewayLink
     from fleet.hosts.ssh import SshLink
-    from fleet.hosts.ssh_target import Target
 
-    rental, paths = host.rental, store.paths
-    target = Target.resolve(host.address, host.ssh_key, paths.host_keys, rental.intent if rental else None)
-    if not (rental and rental.offer.login == "gateway"):
-        return SshLink(target, seconds)
-    own_key = paths.rental_key(rental.intent)
-    key = own_key if own_key.exists() else host.ssh_key
-    return GatewayLink(replace(target, key=key, socket=paths.rental_socket(rental.intent)), seconds)
+    target = target_of(store, host)
+    return GatewayLink(target, seconds) if target.socket else SshLink(target, seconds)
 
 
 class Machine:
@@ -108,5 +116,5 @@ class Machine:
         vitals = probe.read_vitals(self.link, name, before := store.vitals.get(name))
         with store.transaction():
             if store.hosts.get(name):
-                store.vitals.put(vitals)
+                store.vitals.put(vitals, is_news=False)
                 history.meter(store, self.nodes(), before, vitals)

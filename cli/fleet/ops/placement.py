@@ -17,13 +17,13 @@ from fleet.ops.launch import Launcher
 from fleet.ops.machine import Machine
 from fleet.plan.copies import Berth
 from fleet.plan.hosting import HostPlan, Purpose
-from fleet.plan.placing import Assignment
+from fleet.plan.placing import Assignment, Job
 from fleet.store.fleets import Store
 from fleet_node.contract import checkpoint
 from fleet_node.contract.files import write_atomically
 from fleet_node.contract.identity import Identity
 from fleet_node.contract.program import CopySpec
-from fleet_node.contract.spec import NodeSpec, Run
+from fleet_node.contract.spec import NodeSpec, Run, Weights
 
 _CLAIMING = threading.Lock()  # hosts come up side by side, and each takes from the same idle identities
 _MAX_THREADS = 16
@@ -49,6 +49,11 @@ def describe_loss(store: Store, node: Node, cause: object) -> str:
     work = host.rental.work.get(node.placement_name) if host and host.rental else None
     lost = f"at least {units.count(max(0, work.step - saved), 'step')}" if work else "any later steps"
     return f"{node.name} left without its last checkpoint ({cause}); it keeps step {saved}, and loses {lost}"
+
+
+def weights_of(assignment: Assignment, job: Job) -> Weights:
+    resumed = assignment.resumes
+    return resumed.run.weights if resumed else (job.base or models.resolve(assignment.model)).weights
 
 
 def _removal(folder: str) -> str:
@@ -138,7 +143,7 @@ class Placer:
         store, job = self.machine.store, self.plan.job
         record = assignment.resumes
         if record is None:
-            weights = (job.base or models.resolve(assignment.model)).weights
+            weights = weights_of(assignment, job)
             run = Run(id=secrets.token_hex(6), task=assignment.task, weights=weights, lora=job.settings.train.lora)
             record = RunRecord(run=run, shape=assignment.shape, four_bit=assignment.size.four_bit)
         node = assignment.node or store.add_identity(Identity.generate())

@@ -17,7 +17,7 @@ from fleet.plan import cheapest, hardware, money, offers, swarm
 from fleet.plan.copies import Berth
 from fleet.plan.hosting import plan_host
 from fleet.plan.placing import Assignment, DoesNotFit, Job, share_out
-from fleet.settings import Address, Settings
+from fleet.settings import Address, Login, Settings
 from fleet.store.fleets import Store, unused_name
 from fleet.store.keys import Invitation
 
@@ -68,8 +68,11 @@ class Proposal:
 
 def owned_hosts(settings: Settings) -> list[Host]:
     here = [Host(name="local", provider="local")] if settings.uses_local else []
-    key = settings.ssh_key
-    return here + [Host(name=name, provider="ssh", address=Address.parse(name), ssh_key=key) for name in settings.host]
+    logins = {name: settings.logins.get(name) or Login(address=Address.parse(name)) for name in settings.host}
+    return here + [
+        Host(name=name, provider="ssh", address=login.address, ssh_key=login.key or settings.ssh_key)
+        for name, login in logins.items()
+    ]
 
 
 def _examine(store: Store, hosts: Sequence[Host]) -> list[tuple[Facts, Address | None] | FleetError]:
@@ -119,12 +122,23 @@ class Proposer:
         price = money.price_to_confirm(proposal.fleet, proposal.usd_per_hour, bool(proposal.rent))
         proposal.fleet = proposal.fleet.but(rented_gpus=wanted, confirmed_usd_per_hour=price)
         self._check_limits()
+        self._check_logins()
         return proposal
+
+    def _check_logins(self) -> None:
+        """A name that came to mean another machine would leave its nodes running on the first."""
+        before = {host.name: host for host in self._proposal.before if self._nodes_on(host.name)}
+        for host in (host for host in self._proposal.hosts if not host.rental and host.name in before):
+            if host.address != before[host.name].address:
+                raise BadInput(
+                    f"{host.name} runs nodes at another address; `fleet down --host {host.name}` first, "
+                    "with --forget if that machine is gone"
+                )
 
     def _check_settings(self) -> None:
         settings = self._settings
         if "ssh" in settings.provider and not settings.host:
-            raise BadInput("--provider ssh needs a host: add --host user@address:port")
+            raise BadInput("--provider ssh needs a host: add --host user@address:port, or --inventory FILE")
         if settings.ssh_key and not settings.ssh_key.is_file():
             raise BadInput(f"--ssh-key {settings.ssh_key}: there is no such file")
         if settings.runtime == "docker" and not settings.host:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from fleet.config import environment_without_secrets
+from fleet.environment import environment_without_secrets
 from fleet.errors import BadInput, FleetError
 from fleet.ops import accounts, watcher
 from fleet.store.fleets import Store

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fleet.config import environment_without_secrets
+from fleet.environment import environment_without_secrets
 from fleet.errors import FleetError
 from fleet.hosts.link import CHUNK_BYTES, lines_of
 from fleet.model import Host

@@ -8,7 +8,7 @@ from fleet import units
 from fleet.errors import FleetError
 from fleet.model import Host, Node, Observation
 from fleet.ops import watcher
-from fleet.ops.parallel import on_each
+from fleet.ops.parallel import in_background, on_each
 from fleet.ops.sharing import Sharing, sharing
 from fleet.ops.survey import FRESH_SECONDS, Surveyed, survey
 from fleet.plan import curves, diagnosis, money
@@ -18,7 +18,8 @@ from fleet_node.contract.catalogue import title_of
 from fleet_node.contract.spec import Size
 from fleet_node.contract.value import Value
 
-_LOOK_SECONDS = 8.0
+_LOOK_SECONDS, _LOOK_SECONDS_A_HOST = 5.0, 0.1
+_RETRY_SECONDS = 30.0
 _FOLLOW_SECONDS = 2.0
 _TREND_POINTS = 8
 _RECENT_INCIDENTS = 5
@@ -42,6 +43,7 @@ class NodeReport(Value):
     peers: int | None = None
     groups_adopted: int | None = None
     stepped_down_to: Size | None = None
+    alone: str | None = None
     role: str | None = None
     proposals: int | None = None
     proposals_kept: int | None = None
@@ -134,16 +136,23 @@ def bills(but: str | None = None) -> list[str]:
 def status(store: Store) -> FleetReport:
     """The fleet now. A watcher that has died is started again."""
     store.fleet()
-    warnings = []
+    unseen, warnings = unseen_hosts(store, is_watched=bool(watcher.find(store))), []
+    reviving = in_background(lambda: watcher.revive(store))
+    _look(store, unseen)
     try:
-        warnings += [watcher.REVIVED] * watcher.revive(store)
+        warnings += [watcher.REVIVED] * reviving.result()
     except FleetError as error:
         warnings.append(f"THE WATCHER IS NOT RUNNING, so no limit is enforced and nothing is saved: {error}")
     watcher.revive_all(but=store.name)
-    placed = store.placed_nodes()
-    since = time.time() - FRESH_SECONDS
-    _look(store, [host for host in store.hosts.all() if host.name in placed and store.seen_on(host.name).at < since])
     return stored_status(store, [*warnings, *bills(but=store.name)])
+
+
+def unseen_hosts(store: Store, is_watched: bool) -> list[Host]:
+    """A host that the watcher keeps trying in vain is not waited for."""
+    placed, since = store.placed_nodes(), time.time() - FRESH_SECONDS
+    seen = {name: store.seen_on(name) for name in placed}
+    old = {name for name, one in seen.items() if one.at < since - _RETRY_SECONDS * bool(is_watched and one.error)}
+    return [host for host in store.hosts.all() if host.name in old]
 
 
 def follow(store: Store) -> Iterator[FleetReport]:
@@ -155,13 +164,15 @@ def follow(store: Store) -> Iterator[FleetReport]:
 
 
 def _look(store: Store, hosts: Sequence[Host]) -> None:
+    seconds = _LOOK_SECONDS + _LOOK_SECONDS_A_HOST * len(hosts)
+
     def observe(host: Host) -> None:
         from fleet.ops.machine import Machine
 
-        with Machine(store, host, _LOOK_SECONDS) as machine:
+        with Machine(store, host, seconds) as machine:
             machine.observe()
 
-    for host, outcome in zip(hosts, on_each(hosts, observe, _LOOK_SECONDS + 1), strict=True):
+    for host, outcome in zip(hosts, on_each(hosts, observe, seconds + 0.5), strict=True):
         if outcome:
             store.record(Observation(name=host.name, at=time.time(), error=str(outcome)))
 
@@ -263,7 +274,7 @@ def _node_report(store: Store, one: Surveyed, node: Node) -> NodeReport:
     report = report.but(
         role=status.role, peers=status.peers, pid=status.pid, error=status.error and diagnosis.with_remedy(status.error)
     )
-    report = report.but(stepped_down_to=status.stepped_down_to)
+    report = report.but(stepped_down_to=status.stepped_down_to, alone=status.alone)
     if status.loaded_at is None and not status.progress.step:  # it has not read its checkpoint yet
         return report
     return report.but(**status.progress.model_dump(include=set(NodeReport.model_fields)))

@@ -10,8 +10,10 @@ import time
 
 from filelock import FileLock, Timeout
 
+from fleet import assets
+from fleet.environment import own_variables
 from fleet.errors import BadInput, FleetError
-from fleet.store import ledger
+from fleet.store import ledger, snapshots
 from fleet.store.fleets import Store, every_store
 from fleet.store.paths import home_variable
 from fleet_node.contract.files import write_atomically
@@ -26,10 +28,16 @@ class Running(Value):
     pid: int
     metrics_port: int
     ledger_version: int = 1
+    footing: str = ""
 
     @property
     def metrics_url(self) -> str:
         return f"http://127.0.0.1:{self.metrics_port}/metrics"
+
+
+def footing() -> str:
+    """A digest of what a watcher takes from the command that starts it: its code and its variables."""
+    return assets.digest(assets.controller_digest(), repr(sorted(own_variables().items())))
 
 
 def lock(store: Store) -> FileLock:
@@ -52,9 +60,7 @@ def announce(store: Store, running: Running) -> None:
 
 
 def is_alive(store: Store) -> bool:
-    with contextlib.suppress(Timeout), lock(store).acquire(blocking=False):
-        return False
-    return True
+    return snapshots.is_watched(store.paths)
 
 
 def last_announced(store: Store) -> Running | None:
@@ -70,6 +76,10 @@ def find(store: Store) -> Running | None:
 
 def is_needed(store: Store) -> bool:
     return bool(store.hosts.all() or ((fleet := store.find()) and fleet.vacancy))
+
+
+def is_missing(store: Store) -> bool:
+    return not find(store) and is_needed(store)
 
 
 def launch_lock(store: Store) -> FileLock:
@@ -123,7 +133,7 @@ def require_keys(store: Store) -> None:
 
 def revive(store: Store) -> bool:
     """Start one if it is needed and missing. Returns whether that was so."""
-    if not is_needed(store) or find(store):
+    if not is_missing(store):
         return False
     require_keys(store)
     with launch_lock(store):

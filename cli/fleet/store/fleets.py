@@ -92,11 +92,12 @@ class Store:
     def record(self, observation: Observation) -> None:
         with self.transaction():
             if host := self.hosts.get(observation.name):
+                before = self.seen_on(host.name)
                 if observation.error:
-                    observation = observation.but(last_heard_at=self.seen_on(host.name).heard_at)
-                self.observations.put(observation)
+                    observation = observation.but(last_heard_at=before.heard_at)
+                self.observations.put(observation, is_news=observation.error != before.error)
                 if host.rental and (work := self._work_in(observation)):
-                    self.hosts.put(host.but(rental=host.rental.but(work=host.rental.work | work)))
+                    self.hosts.put(host.but(rental=host.rental.but(work=host.rental.work | work)), is_news=False)
 
     def _work_in(self, seen: Observation) -> dict[str, Work]:
         return {

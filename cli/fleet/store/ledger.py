@@ -10,6 +10,7 @@ from typing import Any, Generic, LiteralString, TypeVar
 from filelock import FileLock
 
 from fleet.errors import FleetError
+from fleet.store import snapshots
 from fleet_node.contract.value import Value
 
 VERSION = 3
@@ -22,13 +23,14 @@ _SCHEMA = f"""
     CREATE INDEX IF NOT EXISTS by_host ON records (kind, fleet, json_extract(json, '$.placement.host'));
     PRAGMA user_version = {VERSION};
 """
+_MOST_PARSED = 4096
 Record = TypeVar("Record", bound=Value)
 
 
 class Ledger:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "ledger.db"
-        self._lock = threading.RLock()
+        self._lock, self._has_news = threading.RLock(), False
         self._db = sqlite3.connect(self._path, timeout=60, isolation_level=None, check_same_thread=False)
         [(version,)] = self.execute("PRAGMA user_version")
         if version > VERSION:
@@ -45,6 +47,11 @@ class Ledger:
             except sqlite3.Error as error:
                 raise FleetError(f"the ledger {self._path} cannot be used: {error}") from error
 
+    def write(self, is_news: bool, sql: str, *parameters: str | int) -> None:
+        with self.transaction():
+            self.execute(sql, *parameters)
+            self._has_news |= is_news
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """May be nested. Never call the network inside one."""
@@ -56,7 +63,10 @@ class Ledger:
             try:
                 yield
                 self.execute("COMMIT")
+                if self._has_news:
+                    snapshots.outdate(self._path.parent)
             finally:
+                self._has_news = False
                 self._db.rollback()
 
     def fleet_names(self) -> list[str]:
@@ -68,12 +78,19 @@ class Table(Generic[Record]):
 
     def __init__(self, ledger: Ledger, fleet: str, kind: str, record: type[Record], key: str = "name") -> None:
         self._ledger, self._scope, self._record, self._key = ledger, (kind, fleet), record, key
+        self._parsed: dict[str, tuple[str, Record]] = {}
 
     def _select(self, clause: str, *parameters: str | int) -> list[Record]:
-        sql = f"SELECT json FROM records WHERE kind = ? AND fleet = ? {clause}"
-        return [
-            self._record.model_validate_json(row[0]) for row in self._ledger.execute(sql, *self._scope, *parameters)
-        ]
+        sql = f"SELECT name, json FROM records WHERE kind = ? AND fleet = ? {clause}"
+        return [self._parse(*row) for row in self._ledger.execute(sql, *self._scope, *parameters)]
+
+    def _parse(self, name: str, text: str) -> Record:
+        """The watcher reads each record many times for each time that it changes."""
+        if (known := self._parsed.get(name)) is None or known[0] != text:
+            if len(self._parsed) > _MOST_PARSED:
+                self._parsed = {}
+            known = self._parsed[name] = text, self._record.model_validate_json(text)
+        return known[1]
 
     def all(self) -> list[Record]:
         return self._select("ORDER BY rowid")
@@ -90,13 +107,14 @@ class Table(Generic[Record]):
 
     def keep_last(self, count: int) -> None:
         older = "SELECT rowid FROM records WHERE kind = ? AND fleet = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?"
-        self._ledger.execute(f"DELETE FROM records WHERE rowid IN ({older})", *self._scope, count)
+        self._ledger.write(False, f"DELETE FROM records WHERE rowid IN ({older})", *self._scope, count)
 
-    def put(self, record: Record) -> None:
+    def put(self, record: Record, is_news: bool = True) -> None:
+        """News outdates the snapshots of `status`. What changes with every poll is none."""
         sql = (
             "INSERT INTO records VALUES (?, ?, ?, ?) ON CONFLICT (kind, fleet, name) DO UPDATE SET json = excluded.json"
         )
-        self._ledger.execute(sql, *self._scope, getattr(record, self._key), record.model_dump_json())
+        self._ledger.write(is_news, sql, *self._scope, getattr(record, self._key), record.model_dump_json())
 
     def update(self, name: str, change: Callable[[Record], Record]) -> None:
         """Change the record as it is now, if it still exists."""
@@ -108,4 +126,4 @@ class Table(Generic[Record]):
         self.update(name, lambda record: record.but(**fields))
 
     def delete(self, name: str) -> None:
-        self._ledger.execute("DELETE FROM records WHERE kind = ? AND fleet = ? AND name = ?", *self._scope, name)
+        self._ledger.write(True, "DELETE FROM records WHERE kind = ? AND fleet = ? AND name = ?", *self._scope, name)

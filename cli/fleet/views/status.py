@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
-from rich.console import Group
+from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
@@ -11,11 +11,11 @@ from fleet import units
 from fleet.ops.sharing import Sharing
 from fleet.ops.status import CopyReport, FleetReport, HostReport, NodeReport, Summary
 from fleet.store import elsewhere
+from fleet.store.snapshots import WIDTH, Snapshot
 from fleet.views.offers import short_name
-from fleet.views.terminal import out, say, table, text
+from fleet.views.terminal import as_json, out, say, table, text
 from fleet_node.contract.status import Refusal
 
-_WIDTH = 80
 _STYLES = {"starting": "cyan", "restarting": "yellow", "no-signal": "yellow", "leaving": "yellow"}
 _STYLES |= dict.fromkeys(["training", "finished", "running", "ready"], "green")
 _HEADINGS = ["Node", "State", "Model", "Step", "Reward", "Acc.", "GPU", "Peers", "Adopted"]
@@ -125,6 +125,8 @@ def _lines(report: FleetReport, with_problems: bool, room: int) -> Iterator[Text
         kept = f": {node.proposals_kept} of {node.proposals} problems kept, at difficulty {_ratio(node.difficulty)}"
         yield text(f"{node.name} also {f'proposes{kept}' if node.role == 'proposer' else 'evaluates'}", "dim")
     for node in (node for host in report.hosts for node in host.nodes):
+        if node.alone:
+            yield text(f"{node.name} trains alone: {node.alone}", "yellow")
         if size := node.stepped_down_to:
             yield text(f"{node.name} ran out of memory, and now takes {units.count(size.groups, 'group')}", "yellow")
     for host in report.hosts if with_problems else []:
@@ -139,12 +141,19 @@ def _lines(report: FleetReport, with_problems: bool, room: int) -> Iterator[Text
         yield text(f"Metrics: {report.metrics_url}", "dim")
 
 
-def picture(report: FleetReport, with_problems: bool = True) -> Group:
-    room = min(_WIDTH, out.width)
-    lines = [part for line in _lines(report, with_problems, room) for part in line.wrap(out, room)]
+def picture(report: FleetReport, with_problems: bool = True, on: Console = out) -> Text:
+    room = min(WIDTH, on.width)
+    whole = _lines(report, with_problems, room)
+    lines = [part for line in whole for part in (line.wrap(on, room) if line.cell_len > room else [line])]
     for line in lines:
         line.rstrip()
-    return Group(*lines)
+    return Text("\n").join(lines)
+
+
+def snapshot(report: FleetReport) -> Snapshot:
+    drawn = picture(report, on=(console := Console(width=WIDTH)))
+    pieces = (part.style.render(part.text) if part.style else part.text for part in drawn.render(console))
+    return Snapshot(as_json(report), drawn.plain, "".join(pieces))
 
 
 def show_each(reports: Iterable[FleetReport], in_place: bool) -> None:

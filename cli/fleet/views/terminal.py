@@ -1,10 +1,9 @@
 """Results go to standard output and everything else to standard error. Outside text stays text."""
 
-import json
 import sys
 from collections.abc import Iterable
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -35,5 +34,9 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     return grid
 
 
+def as_json(value: object, indent: int | None = 2) -> str:
+    return to_json(value, indent=indent, ensure_ascii=True).decode()
+
+
 def print_json(value: object, indent: int | None = 2) -> None:
-    print(json.dumps(to_jsonable_python(value), indent=indent), flush=True)
+    print(as_json(value, indent), flush=True)

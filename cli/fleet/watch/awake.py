@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 
-from fleet.config import environment_without_secrets
+from fleet.environment import environment_without_secrets
 
 # Each holds for as long as its `cat` runs, and that ends with the watcher's pipe, however the watcher ends.
 _ON_MACOS = ["caffeinate", "-i", "cat"]

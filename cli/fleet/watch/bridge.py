@@ -21,7 +21,8 @@ from fleet.ops.machine import Machine
 from fleet.plan import swarm
 from fleet.store.keys import SwarmKeys
 from fleet_node.contract import files
-from fleet_node.contract.roster import DOOR_PORT, Door, Roster, SignedRoster, public_half
+from fleet_node.contract.roster import DOOR_PORT, Door, Roster
+from fleet_node.contract.signing import public_half, sign
 from fleet_node.contract.spec import Members
 
 log = logging.getLogger(__name__)
@@ -83,7 +84,7 @@ class Bridge:
         if members.roster and (roster, secret) == self._roster:
             return members
         self._roster = roster, secret
-        signed = SignedRoster.sign(roster.but(serial=time.time_ns()), secret)
+        signed = sign(roster.but(serial=time.time_ns()), secret)
         if keys.joined:
             return members.but(roster=signed, founder=keys.joined.founder, doors=keys.joined.doors)
         return members.but(roster=signed, founder=public_half(secret), doors=())

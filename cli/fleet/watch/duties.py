@@ -18,6 +18,7 @@ from fleet.ops.wind_down import may_discard
 from fleet.plan import money
 from fleet.store import keys
 from fleet.store.fleets import Store
+from fleet.watch import snapshot
 from fleet.watch.alarms import Alarms
 from fleet.watch.awake import Awake
 from fleet.watch.bridge import Bridge
@@ -25,7 +26,7 @@ from fleet.watch.copier import Bandwidth
 from fleet.watch.herald import Herald
 from fleet.watch.metrics import Health
 from fleet.watch.outlets import Outlets
-from fleet.watch.poller import Poller
+from fleet.watch.poller import POLL_SECONDS, Pace, Poller
 
 log = logging.getLogger(__name__)
 CONVERGE_SECONDS = 30.0
@@ -41,6 +42,7 @@ class Duties:
         self._bridge, self._awake, self._bandwidth = Bridge(), Awake(), Bandwidth()
         self._herald, self._outlets = Herald(store, self.health), Outlets(store)
         self._pollers: dict[str, Poller] = {}
+        self._pace = Pace()
         self._running: dict[str, tuple[Future[None], float]] = {}
         self._moves: set[Hashable] = set()
         self._overdue: dict[str, float] = {}
@@ -82,9 +84,10 @@ class Duties:
     def _keep_polling(self) -> None:
         self._pollers = {name: poller for name, poller in self._pollers.items() if poller.is_alive()}
         placed = self._store.placed_nodes()
+        self._pace.suit(len(placed))
         self._bridge.keep_current(self._store.hosts.all(), placed, self._swarm_keys())
         for name in placed.keys() - self._pollers.keys():
-            self._pollers[name] = Poller(self._store, name, self._bridge, self._bandwidth)
+            self._pollers[name] = Poller(self._store, name, self._bridge, self._bandwidth, self._pace)
             self._pollers[name].start()
 
     def _swarm_keys(self) -> keys.SwarmKeys:
@@ -103,8 +106,9 @@ class Duties:
 
     def _keep_looking(self) -> None:
         self._every(healing.ASK_SECONDS, self._healer.ask_providers)
-        self._every(_LOOK_SECONDS, self._heal)
-        self._every(_LOOK_SECONDS, self._alarms.check)
+        self._every(_LOOK_SECONDS * self._pace.slowness, self._heal)
+        self._every(_LOOK_SECONDS * self._pace.slowness, self._alarms.check)
+        self._every(POLL_SECONDS * self._pace.slowness - 0.5, self._draw)
         self._every(0, self._herald.tell)
         self._every(_PUBLISH_SECONDS, self._outlets.push)
         self._every(_PUBLISH_SECONDS, self._outlets.log_nodes)
@@ -126,6 +130,10 @@ class Duties:
 
     def _heal(self) -> None:
         self._healer.heal(time.time(), time.monotonic())
+
+    def _draw(self) -> None:
+        with contextlib.suppress(OSError):  # `status` does without
+            snapshot.draw(self._store, POLL_SECONDS * self._pace.slowness + 2)
 
     def _check_balances(self) -> None:
         self._limits.check_balances(time.time())

@@ -40,7 +40,7 @@ def _begin(store: Store, token: str) -> Duties:
     port = metrics.serve(store, duties.health, last.metrics_port if last else None)
     dashboard.announce(store, port)
     running = watcher.Running(token=token, pid=os.getpid(), metrics_port=port, ledger_version=ledger.VERSION)
-    watcher.announce(store, running)
+    watcher.announce(store, running.but(footing=watcher.footing()))
     log.info("watching fleet %s; its metrics are at %s", store.name, running.metrics_url)
     return duties
 

@@ -1,9 +1,7 @@
 """Who is in a swarm. Each fleet signs a list of its own nodes, and the founder's list names the other fleets' keys."""
 
-from typing import Annotated, Self
+from typing import Annotated
 
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import Field
 
 from fleet_node.contract.value import Count, Port, Value
@@ -15,10 +13,6 @@ DOOR_PORT = 27182
 PeerId = Annotated[str, Field(pattern=r"^Qm[1-9A-HJ-NP-Za-km-z]{44}$")]
 Key = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 """Either half of an Ed25519 key."""
-
-
-def public_half(secret: Key) -> Key:
-    return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(secret)).public_key().public_bytes_raw().hex()
 
 
 class Door(Value):
@@ -41,18 +35,3 @@ class SignedRoster(Value):
     key: Key
     body: str = Field(max_length=320 * 1024)
     signature: str = Field(pattern=r"^[0-9a-f]{128}$")
-
-    @classmethod
-    def sign(cls, roster: Roster, secret: Key) -> Self:
-        body = roster.model_dump_json()
-        signature = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(secret)).sign(body.encode())
-        return cls(key=public_half(secret), body=body, signature=signature.hex())
-
-    def opened(self) -> Roster:
-        """Raises ValueError."""
-        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.key))
-        try:
-            key.verify(bytes.fromhex(self.signature), self.body.encode())
-        except InvalidSignature as error:
-            raise ValueError("its signature is wrong") from error
-        return Roster.model_validate_json(self.body)

@@ -100,6 +100,8 @@ class NodeStatus(Value):
     stepped_down_to: Size | None = None
     """Its batch, where running out of memory has made it smaller than planned."""
     role: Role | None = None
+    alone: str | None = Field(default=None, max_length=300)
+    """Why it can have no peers."""
     peers: Count = 0
     groups_refused: dict[Refusal, Count] = {}
     refused_from: dict[PeerId | Literal["strangers"], dict[Refusal, Count]] = Field(default={}, max_length=MOST_BLAMED)

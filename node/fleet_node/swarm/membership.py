@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from fleet_node.contract.files import write_atomically
 from fleet_node.contract.roster import Door, Roster, SignedRoster
+from fleet_node.contract.signing import opened
 from fleet_node.contract.spec import Members
 
 _SAVED = TypeAdapter(list[SignedRoster])
@@ -26,7 +27,7 @@ class Membership:
             return
         self.told = members
         if members.roster:
-            self._rosters[members.roster.key] = members.roster, members.roster.opened()
+            self._rosters[members.roster.key] = members.roster, opened(members.roster)
         self._settle()
         with contextlib.suppress(OSError, ValueError):  # peers tell it again
             self.learn(_SAVED.validate_json(self._memory.read_bytes()) if self._memory else [])
@@ -35,7 +36,7 @@ class Membership:
         """Raises ValueError for a forgery."""
         own = self.told.roster and self.told.roster.key
         for signed in (one for one in rosters if one.key in self._signers() and one.key != own):
-            if (roster := signed.opened()).serial > self.serials().get(signed.key, -1):
+            if (roster := opened(signed)).serial > self.serials().get(signed.key, -1):
                 self._rosters[signed.key] = signed, roster
                 self._settle()
                 with contextlib.suppress(OSError):

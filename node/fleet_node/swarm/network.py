@@ -57,6 +57,7 @@ async def _knock(door: Door) -> Multiaddr:
 class Network:
     def __init__(self, folder: Path, pool: Pool, port: int | None = None) -> None:
         self.port: int | None = None
+        self.fault: str | None = None
         self._last_port = port
         self._folder = folder
         self._pool = pool
@@ -83,7 +84,9 @@ class Network:
             try:
                 await self._serve()
             except Exception as error:  # whatever befalls the daemon, the node trains on and tries again
-                log.warning("swarm daemon failed, starting another: %r", error)
+                if not self.fault:
+                    log.warning("swarm daemon failed, starting another: %r", error)
+                self.fault = "hivemind's daemon does not run here; see `fleet logs`"
                 await asyncio.sleep(_ROUND_SECONDS)
 
     async def _serve(self) -> None:
@@ -108,6 +111,7 @@ class Network:
         try:
             await p2p.add_protobuf_handler(PROTOCOL, self._answer, BytesValue)
             self.port = self._last_port = port
+            self.fault = None
             while not self._closing.is_set():
                 await asyncio.wait_for(p2p.get_visible_maddrs(latest=True), _CALL_SECONDS)  # it notices a dead daemon
                 members = self._read_members()

@@ -5,8 +5,9 @@ token of the batch, no KL term, one optimiser step for each batch. With one step
 acts. Two shortcuts leave the gradient as it is: rollouts without an advantage are not run through the model, and
 identical rollouts are run once.
 
-A peer's text is off-policy, and its author's probabilities can be neither known nor trusted. So it is bounded by this
-model's own: a token that this model would hardly ever write is left out of the loss.
+A peer's text is off-policy, and its author's probabilities can be neither known nor trusted. So it is bounded twice.
+Only its better rollouts count, because pushing down text that this model would not write has no end, and wrecks it
+within steps. And a token that this model would hardly ever write is left out of the loss.
 """
 
 import math
@@ -50,7 +51,7 @@ class Group:
         summed: dict[Tokens, float] = defaultdict(float)
         for rollout, reward in zip(self.rollouts, self.rewards, strict=True):
             summed[rollout.tokens] += (reward - mean) / spread
-        return summed
+        return {tokens: one for tokens, one in summed.items() if one > 0 or not self.is_foreign}
 
 
 class Learner:

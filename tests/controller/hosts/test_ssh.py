@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import tempfile
 import threading
@@ -7,6 +8,7 @@ import pytest
 
 from fleet.errors import HostError, LoginRefused
 from fleet.hosts.ansible import run_playbook
+from fleet.hosts.link import hang_up, serve, splice
 from fleet.hosts.ssh import SshLink
 from fleet.hosts.ssh_target import Target
 from fleet.settings import Address
@@ -93,3 +95,26 @@ def test_a_key_with_a_passphrase_is_found_in_a_crowded_agent(rig, whoami, home, 
         finally:
             agent.kill()
             agent.wait()
+
+
+def test_an_ipv6_address_is_reached_and_pinned(rig, whoami):
+    try:
+        listener = socket.create_server(("::1", 0), family=socket.AF_INET6)
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    host = rig.start()
+    serve(listener, lambda caller: splice(caller, socket.create_connection(("127.0.0.1", host.port))))
+    address = f"alice@[::1]:{listener.getsockname()[1]}"
+    assert whoami(address, rig.key) == "alice"
+    change_host_key(host)
+    with pytest.raises(LoginRefused, match="host key has changed"):
+        whoami(address, rig.key)
+    hang_up(listener)
+
+
+def test_a_user_without_sudo_whose_home_has_spaces_gets_packages_and_runs_a_program(user, rig):
+    host = rig.start(cold=True)
+    host.run("useradd --create-home --home-dir '/home/Bob Smith' --password '*' bob")
+    user.run("up", "--host", host.address("bob"), "--ssh-key", rig.key, "--run", "pwd; exec sleep 999")
+    until(lambda: "/home/Bob Smith/.fleet/" in user.run("logs").stdout, "the program has spoken")
+    user.run("down")

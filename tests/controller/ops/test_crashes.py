@@ -6,8 +6,8 @@ import time
 
 import pytest
 
+from fleet.environment import MARKETS
 from fleet.providers import api
-from fleet.settings import MARKETS
 from fleet.store.fleets import Store
 from tests.rig.dry_dock import KILLED
 from tests.rig.markets import Machine

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from fleet.settings import MARKETS
+from fleet.environment import MARKETS
 from fleet.store.fleets import Store
 from tests.rig.dry_dock import KILLED
 from tests.rig.markets import Machine

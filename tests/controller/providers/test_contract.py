@@ -4,10 +4,10 @@ import traceback
 
 import pytest
 
+from fleet.environment import MARKETS
 from fleet.errors import BadInput, OfferGone, ProviderError, RateLimited, Refused
 from fleet.ops import accounts
 from fleet.providers import PROVIDERS, api
-from fleet.settings import MARKETS
 from tests.builders import order
 from tests.rig.markets import SIMULATORS, Machine
 from tests.rig.markets.server import SPOILS

@@ -7,8 +7,12 @@ from pathlib import Path
 import pytest
 
 from fleet.errors import BadInput, FleetError
+from fleet.model import Host, Observation
+from fleet.ops import history
 from fleet.store import paths
 from fleet.store.fleets import Store
+from fleet.store.ledger import Ledger
+from fleet_node.contract.status import Progress
 from tests import builders
 
 
@@ -38,9 +42,10 @@ def test_a_newer_ledger_is_refused():
         Store("default")
 
 
-def test_a_version_1_ledger_opens_whole():
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_ledger_opens_whole(version):
     with contextlib.closing(sqlite3.connect(paths.state_folder() / "ledger.db")) as db:
-        db.executescript(Path(__file__).with_name("ledger-1.sql").read_text())
+        db.executescript(Path(__file__).with_name(f"ledger-{version}.sql").read_text())
         written = [(kind, json.loads(text)) for kind, text in db.execute("SELECT kind, json FROM records")]
 
     def holds(new, old):
@@ -76,3 +81,18 @@ def test_state_follows_xdg(tmp_path, monkeypatch):
 def test_a_name_cannot_leave_the_folder():
     with pytest.raises(BadInput):
         Store("../other")
+
+
+def test_a_month_of_watching_leaves_the_ledger_as_small_as_six_days_do():
+    store, sizes = Store("default"), {}
+    store.create()
+    store.hosts.put(Host(name="box", provider="ssh"))
+    store.nodes.put(node := builders.node(host="box"))
+    for minute in range(10, 30 * 1440 + 1, 10):
+        progress = Progress(step=minute * 20, reward=minute % 7 / 7, accuracy=0.5)
+        seen = Observation(name="box", at=minute * 60, nodes={node.name: builders.status(progress=progress)})
+        with store.transaction():
+            store.record(seen), history.record(store, [node], seen), store.add_incident("it restarted")
+        if minute % (6 * 1440) == 0:
+            sizes[minute // 1440] = Ledger(paths.state_folder()).execute("SELECT sum(length(json)) FROM records")[0][0]
+    assert sizes[30] < 1.1 * sizes[6] < 200_000

@@ -1,6 +1,6 @@
 import pytest
 
-from fleet import config
+from fleet import config, environment
 from fleet.errors import BadInput
 from fleet.market import Rental
 from fleet.model import Host, Observation
@@ -116,7 +116,7 @@ def test_recipients_are_checked_kept_privately_and_never_quoted(store, monkeypat
         up(notify=["telegramm://planted"])
     assert "planted" not in str(refused.value)
     monkeypatch.setenv("FLEET_NOTIFY", url := "tgram://123456789:planted/1")
-    assert up() == (url,) and "FLEET_NOTIFY" not in config.environment_without_secrets()
+    assert up() == (url,) and "FLEET_NOTIFY" not in environment.environment_without_secrets()
     monkeypatch.delenv("FLEET_NOTIFY")
     assert up() == (url,) and up(notify=["none"]) == ()
     assert (tmp_path / "fleet state/keys/notify-default.json").stat().st_mode & 0o777 == 0o600

@@ -14,7 +14,7 @@ from fleet.ops import bundles, files, models
 from fleet.settings import Settings
 
 _READ = {
-    "up": ("--ssh-key", "--model", "--task"),
+    "up": ("--ssh-key", "--model", "--task", "--inventory", "--playbook"),
     "offers": ("--model", "--task"),
     "login": ("--ssh-key",),
     "doctor": ("--ssh-key",),

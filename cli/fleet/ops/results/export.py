@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from fleet import units
-from fleet.config import environment_without_secrets
+from fleet.environment import environment_without_secrets
 from fleet.errors import FleetError
 from fleet.ops import models
 from fleet.ops.files import export_folder

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from fleet import assets, units
-from fleet.config import environment_without_secrets
+from fleet.environment import environment_without_secrets
 from fleet.errors import BadInput, FleetError, HostError
 from fleet.hosts import probe
 from fleet.hosts.local import LocalLink
