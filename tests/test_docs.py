@@ -57,11 +57,11 @@ def test_the_readmes_commands_run_in_their_order(user, tiny_model, open_market):
     market = open_market("octa", [Machine(f"AAAA-{n}", 0.1) for n in range(4)])
     (user.folder / "fleet.yaml").write_text(f"model: {tiny_model}\n")
     (user.folder / "problems.csv").write_text("question,answer\n" + "".join(f"{n} + 1,{n + 1}\n" for n in range(200)))
-    user.has_program("ssh", "#!/bin/sh\necho 'no such machine' >&2; exit 255\n")
+    (user.home / ".ssh/config").write_text("Host gpu-box\n HostName 127.0.0.1\n Port 9\n")
     ran = []
     for words in commands(ROOT / "README.md"):
         if "--host" in words:
-            assert "no such machine" in user.run(*words, code=1).stderr
+            assert "cannot reach" in user.run(*words, code=1).stderr
         elif words[0] == "login":
             user.run(*words, typing=market.key)
         elif words[0] == "up" and "--name" in words:

@@ -88,7 +88,7 @@ def from_lines(path: Path, text: str) -> dict[str, Login]:
         except (ValueError, csv.Error) as error:
             raise BadInput(f"{path}, line {number}: {error}") from error
         if len(found) > MOST_HOSTS:
-            raise BadInput(f"{path} lists more than the limit of {MOST_HOSTS} hosts")
+            break  # the caller refuses it
     return found
 
 

@@ -84,6 +84,7 @@ def _without(settings: Settings, hosts: Sequence[Host]) -> Settings:
         dropped |= {"any", *settings.markets}
     return settings.but(
         host=kept,
+        logins={name: login for name, login in settings.logins.items() if name in kept},
         provider=tuple(name for name in settings.provider if name not in dropped),
         gpus=settings.gpus and max(0, settings.gpus - sum(host.gpus for host in hosts)),
         nodes=settings.nodes and max(0, settings.nodes - cpu_nodes),

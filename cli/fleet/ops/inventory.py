@@ -30,11 +30,13 @@ def with_listed_hosts(options: config.Options, stored: Settings) -> config.Optio
     if listed and not listed.is_reset:
         for path in (Path(word).expanduser() for word in listed.words):
             logins |= read(path)
-    if not (logins and (origin := hosts or listed)):
+    if not (given := hosts or (listed if logins else None)):
         return options
-    names = list(dict.fromkeys([*words, *logins]))
-    logins = {name: one for name, one in (stored.logins | logins).items() if name in names}
-    return options | {"host": config.Option(names, origin.origin), "logins": config.Option(logins, origin.origin)}
+    named = {name.strip() for word in words for name in word.split(",")}
+    kept = {name: one for name, one in stored.logins.items() if name in named} | logins
+    changes: dict[str, object] = {"logins": kept}
+    changes |= {"host": [*words, *logins]} if logins else {}
+    return options | {key: config.Option(value, given.origin) for key, value in changes.items()}
 
 
 def read(path: Path) -> dict[str, Login]:
@@ -42,6 +44,8 @@ def read(path: Path) -> dict[str, Login]:
     kind = "yaml" if _YAML.search(text) else "ini" if _INI.search(text) else None
     if not (found := _as_ansible_reads(path, text, kind) if kind else host_lists.from_lines(path, text)):
         raise BadInput(f"{path} lists no host")
+    if len(found) > MOST_HOSTS:
+        raise BadInput(f"{path} lists more than the limit of {MOST_HOSTS} hosts")
     return found
 
 

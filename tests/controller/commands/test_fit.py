@@ -38,7 +38,7 @@ def test_init_writes_a_file_whose_every_line_works_and_never_replaces_one(user):
         jsonschema.validate({"provder": "octa"}, schema)
 
 
-def test_the_api_takes_every_option_of_up_and_reads_it_by_the_same_rules(user, market):
+def test_the_api_takes_every_option_of_up_and_reads_it_by_the_same_rules(user, market, tiny_model):
     assert set(api.Options.__annotations__) == config.KEYS - {"for", "yes", "dry_run"} | {"duration"}
     fleet = api.Fleet()
     plan = fleet.plan(provider="OctaSpace", gpus=2, min_vram=24, max_price=0.5, train={"learning_rate": 1e-5})
@@ -52,7 +52,7 @@ def test_the_api_takes_every_option_of_up_and_reads_it_by_the_same_rules(user, m
         ({"provider": "octa", "confirm": lambda plan: plan.usd_per_hour < 0.01}, "not agreed to"),
     ]:
         with pytest.raises(api.BadInput, match=message):
-            fleet.up(**options)
+            fleet.up(model=tiny_model, **options)
     assert not market.orders and api.fleets() == []
 
 
