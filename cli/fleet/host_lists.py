@@ -74,11 +74,14 @@ def name_of(found: Login) -> str:
 def from_lines(path: Path, text: str) -> dict[str, Login]:
     found: dict[str, Login] = {}
     lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), start=1)]
-    lines = [(n, line) for n, line in lines if line.strip(',;"\t ') and not line.startswith(("#", ";", "---", "sep="))]
+    lines = [
+        (n, line) for n, line in lines if line.strip(',;"\t ') and not line.startswith(("#", ";", "---", "```", "sep="))
+    ]
     for number, line in (pair for pair in lines if len(pair[1]) > _LONGEST_LINE):
         raise BadInput(f"{path}, line {number}: it has {len(line)} characters, and the limit is {_LONGEST_LINE}")
-    header = next((at for at, (_, line) in enumerate(lines[:5]) if "host" in _columns(line)), None)
     has_title = bool(lines and re.fullmatch(r"[^@]*\w[ ]\w[^@]*|[^@]*[^:]:", lines[0][1]) and _is_prose(lines[0][1]))
+    headers = [at for at, (_, line) in enumerate(lines[:5]) if _is_header(line, is_first=at == has_title)]
+    header = max(headers, key=lambda at: len(_columns(lines[at][1])), default=None)
     rows = dict(enumerate(text.split("\n"), start=1))
     for number, line in lines[has_title if header is None else header + 1 :]:
         try:
@@ -90,6 +93,13 @@ def from_lines(path: Path, text: str) -> dict[str, Login]:
         if len(found) > MOST_HOSTS:
             break  # the caller refuses it
     return found
+
+
+def _is_header(line: str, is_first: bool) -> bool:
+    """One word alone may be an alias, such as `server`."""
+    columns = _columns(line)
+    is_plain = is_first and re.fullmatch(r"\W*(hosts?|hostname|address|ip)\W*", line, re.IGNORECASE)
+    return "host" in columns and bool(is_plain or sum(map(bool, columns)) > 1 or (is_first and len(columns) > 1))
 
 
 def _is_prose(line: str) -> bool:

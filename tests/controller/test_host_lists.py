@@ -41,6 +41,7 @@ def addresses(hosts):
         "Host\tPort\nroot@203.0.113.7\t40022\nme@box\t\n",
         "HOST  USER  PORT\n203.0.113.7  root  40022\nbox  me\n",
         "Hosts\n" + CLEAN,
+        "Hosts\nhost,port,user\n203.0.113.7,40022,root\nbox,,me\n",
         "\ufeff[gpus]\r\nbig ansible_host=203.0.113.7 ansible_port=40022 ansible_user=root\r\n\r\nbox\r\n"
         "[all:vars]\r\nansible_ssh_user=me\r\n",
         "all:\n  vars: {ansible_user: me}\n  children:\n    gpus:\n      hosts:\n"
@@ -86,3 +87,7 @@ def test_ansibles_ranges_and_group_vars_count(read, tmp_path):
 def test_a_bad_list_gets_the_line_and_the_cause(read, content, message):
     with pytest.raises(BadInput, match=message):
         read(content)
+
+
+def test_an_alias_that_could_be_a_heading_is_still_a_host(read):
+    assert [host.name for host in read("server\nbox\nhost\n")] == ["server", "box", "host"]

@@ -12,6 +12,7 @@ from fleet_node.reporter import Reporter
 from fleet_node.swarm.messages import SharedGroup, SharedRollout
 from fleet_node.swarm.pool import Pool
 from fleet_node.tasks.task import BadTask
+from fleet_node.train.grpo import Group
 from fleet_node.train.policy import Interrupted, require_working_device
 from tests import builders
 from tests.rig.model import make_model
@@ -239,3 +240,18 @@ def test_without_hivemind_a_node_trains_alone_and_says_so(tiny_model, tmp_path, 
     reporter = Reporter(tmp_path, spec := builders.spec(tiny_model).but(last_step=2))
     life.run(tmp_path, spec, reporter, lambda: reporter.status.finished)
     assert reporter.status.progress.step == 2 and "hivemind has no working build" in reporter.status.alone
+
+
+def test_of_a_peers_group_only_the_likely_tokens_of_the_better_rollouts_are_trained_on(start):
+    node = start()
+    prompt, rollouts = node.policy.prompt_tokens("1 + 2"), [node.policy.retokenise(text, False) for text in "3+-"]
+    rare = torch.tensor(rollouts[1].tokens)
+    head = node.policy.model.base_model.model.lm_head
+    head.register_forward_hook(lambda _, __, logits: logits.index_add(-1, rare, logits[..., :1] * 0 - 30))
+
+    def gradient(better, worse, is_foreign):
+        node.learner.backward([Group(0, prompt, [rollouts[better], rollouts[worse]], [1, 0], is_foreign=is_foreign)], 8)
+        return torch.cat([parameter.grad.flatten() for parameter in node.learner.parameters.values()])
+
+    assert gradient(0, 1, True).any() and torch.equal(gradient(0, 1, True), gradient(0, 2, True))
+    assert gradient(1, 0, False).any() and not gradient(1, 0, True).any()

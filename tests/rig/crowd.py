@@ -44,7 +44,7 @@ def start_crowd(rig, count):
         "/nodes.py": _NODES,
         "/status.json": status(swarm_port=9, peers=1).model_dump_json(),
     }
-    host = rig.start(files=files, sshd="MaxStartups 1000")
+    host = rig.start(files=files, sshd="MaxStartups 1000", volumes=["/usr", "/etc", "/opt"] * (count > 9))
     host.container.update(cpu_shares=1024)
     host.run(f"""
         for n in $(seq {count}); do

@@ -148,6 +148,7 @@ class Rig:
         beside=None,
         cold=False,
         told=None,
+        volumes=(),
     ):
         """root and alice, who has sudo, both accept the rig's key, unless `sshd` names another AuthorizedKeysFile.
 
@@ -176,7 +177,7 @@ class Rig:
         if without_call:
             denied = [{"names": [without_call], "action": "SCMP_ACT_ERRNO"}]
             config["SecurityOpt"] = ["seccomp=" + json.dumps({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": denied})]
-        volumes = ["/var"]  # an engine's own file system may be slow, and cannot hold another engine
+        volumes = ["/var", *volumes]  # an engine's own file system may be slow, and cannot hold another engine
         created = api.create_container(
             self.image if bare else stocked_image(self.client),
             command or ["sh", "-c", _START],

@@ -76,20 +76,24 @@ def up(
     from fleet.ops import status
     from fleet.ops import up as operation
     from fleet.store.fleets import Store
-    from fleet.views import plan, terminal
     from fleet.views import status as status_view
+    from fleet.views import terminal
     from fleet.views.progress import Progress
 
     options = config.from_file() | config.from_flags(flags)
     store, is_agreed = Store(name), config.is_on(options, "yes")
     with Progress() as progress:
         if config.is_on(options, "dry_run"):
+            from fleet.views import plan
+
             proposal = operation.propose(store, options, progress)
             progress.clear()
             terminal.print_json(plan.as_json(proposal)) if json else plan.show(proposal, terminal.out)
             raise typer.Exit(1 if proposal.problems else 0)
 
         def confirm(proposal: "Proposal") -> None:
+            from fleet.views import plan
+
             progress.clear()
             plan.show(proposal, terminal.err)
             if is_agreed:

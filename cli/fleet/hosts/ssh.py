@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import socket
 import threading
 from collections.abc import Callable, Iterator
 
@@ -11,11 +12,12 @@ from paramiko.auth_strategy import AuthSource, AuthStrategy, InMemoryPrivateKey
 
 from fleet.environment import environment_without_secrets
 from fleet.errors import HostError, LoginRefused, Unreachable
-from fleet.hosts.link import CHUNK_BYTES, Link, Login, Pipe, Shell
+from fleet.hosts.link import CHUNK_BYTES, Link, Login, Pipe, Shell, hang_up
 from fleet.hosts.local import Child
 from fleet.hosts.ssh_target import SSH_ROOT, Target
 
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)  # or it prints tracebacks from its own thread
+_IDLE_SECONDS = 3.0  # paramiko would wake ten times a second for each host
 _FAILURES = (paramiko.SSHException, OSError, EOFError)
 
 
@@ -42,6 +44,7 @@ class SshLink(Link):
     def __init__(self, target: Target, seconds: float) -> None:
         self.target, self.hostname = target, target.option("hostname")
         self._seconds = seconds
+        self._socket: socket.socket | None = None
         self._handlers: dict[int, Callable[[Pipe], None]] = {}
         self._requesting = threading.Lock()
         proxy = target.proxy_command()
@@ -60,6 +63,7 @@ class SshLink(Link):
             raise
         target.remember(self._transport.get_remote_server_key())
         self._transport.set_keepalive(15)
+        self._transport.sock.settimeout(_IDLE_SECONDS)
 
     def _log_in(self) -> paramiko.Transport:
         known, how_to_accept = self.target.host_keys()
@@ -67,9 +71,10 @@ class SshLink(Link):
             self._connection.client.get_host_keys().add(self.target.known_as, key.get_name(), key)
         try:
             with contextlib.closing(paramiko.Agent()) as agent:
+                self._socket = self._proxy.socket if self._proxy else self._dial_sshd()
                 self._connection.connect_kwargs = {
                     "auth_strategy": _Keys(self.target, agent),
-                    "sock": self._proxy and self._proxy.socket,
+                    "sock": self._socket,
                     "banner_timeout": self._seconds,
                     "auth_timeout": 30,
                 }
@@ -89,13 +94,16 @@ class SshLink(Link):
         transport: paramiko.Transport = self._connection.transport
         return transport
 
+    def _dial_sshd(self) -> socket.socket:
+        connection = socket.create_connection((self.hostname, self.target.port), self._seconds)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each small request may wait 40 ms
+        return connection
+
     def _cause(self, error: BaseException) -> str:
         if self._proxy:
             self._proxy.stop()
             if said := self._proxy.ending()[1].decode(errors="replace").strip():
                 return f"its proxy said: {said[-300:]}"
-        if isinstance(error, paramiko.ssh_exception.NoValidConnectionsError):
-            error = next(iter(error.errors.values()))
         return getattr(error, "strerror", None) or str(error) or "the connection was closed"
 
     def _shell(self) -> Shell:
@@ -145,6 +153,8 @@ class SshLink(Link):
         return Login([*self.target.openssh_command(self.target.pin, options), *filter(None, [command])])
 
     def close(self) -> None:
+        if self._socket:
+            hang_up(self._socket)
         self._connection.client.close()
         if self._proxy:
             self._proxy.stop()

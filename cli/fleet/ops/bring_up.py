@@ -14,6 +14,7 @@ from fleet.ops.parallel import in_background
 from fleet.ops.placement import Placer, recent_log, weights_of
 from fleet.ops.prepare import prepare
 from fleet.ops.rentals import POLL_SECONDS, Rentals
+from fleet.ops.survey import slowness
 from fleet.plan import acceptance, diagnosis
 from fleet.plan.hosting import HostPlan, plan_host
 from fleet.plan.placing import Assignment, Job
@@ -152,7 +153,7 @@ class BringUp:
                         f"{'finished no iteration' if node.run else 'did not start'} in {units.duration(now - began)}",
                     )
             self._say(_doing(waiting[0], seen))
-            self._pause(0.5)
+            self._pause(0.5 * slowness(len(self._store.hosts.all())))
 
 
 def _needs(plan: HostPlan, expected: Sequence[Assignment]) -> set[tuple[Weights, str]]:

@@ -12,8 +12,6 @@ from pathlib import Path
 from fleet import assets
 from fleet.errors import BadInput, FleetError
 from fleet.model import Bundle
-from fleet.ops import accounts
-from fleet.providers import PROVIDERS
 from fleet.store.fleets import Store
 from fleet.workload import Workload
 from fleet_node.contract.program import DESCRIPTION, UPLOADS
@@ -47,6 +45,9 @@ def uploads(workload: Workload) -> dict[str, Path]:
 
 
 def _account_keys() -> dict[str, str]:
+    from fleet.ops import accounts
+    from fleet.providers import PROVIDERS
+
     keys = {}
     for name, kind in PROVIDERS.items():
         with contextlib.suppress(FleetError):

@@ -18,6 +18,11 @@ class Surveyed:
     possible_peers: int
 
 
+def slowness(hosts: int) -> float:
+    """Beyond 64 hosts, each is polled less often, down to a quarter."""
+    return min(4.0, max(1.0, hosts / 64))
+
+
 def survey(store: Store) -> list[Surveyed]:
     hosts, placed = store.hosts.all(), store.placed_nodes()
     seen = {host.name: store.seen_on(host.name) for host in hosts}

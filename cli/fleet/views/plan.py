@@ -15,7 +15,7 @@ from fleet.plan.placing import Assignment
 from fleet.views import offers
 from fleet.views.terminal import say, table
 from fleet_node.contract.catalogue import title_of
-from fleet_node.contract.roster import DOOR_PORT
+from fleet_node.contract.roster import DOOR_PORT, MOST_DOORS
 
 
 def _gpu(node: Assignment) -> str | None:
@@ -83,7 +83,8 @@ def _show_sharing(proposal: Proposal, to: Console) -> None:
         with_whom = " with the inviter's swarm" if proposal.invitation else ""
         say(f"Hosts share groups{with_whom} through open ports, and through this machine where those are shut.", to=to)
         if own:
-            say(f"Port {DOOR_PORT} will listen for the swarm's members on {', '.join(own)}.", to=to)
+            where = ", ".join(own) if len(own) < 5 else f"up to {min(len(own), MOST_DOORS)} of your hosts"
+            say(f"Port {DOOR_PORT} will listen for the swarm's members on {where}.", to=to)
 
 
 def _row(host: str, node: Assignment) -> tuple[object, ...]:

@@ -14,6 +14,7 @@ from fleet.ops.limits import Limits
 from fleet.ops.parallel import in_background
 from fleet.ops.placement import describe_loss
 from fleet.ops.rentals import Rentals
+from fleet.ops.survey import slowness
 from fleet.ops.wind_down import may_discard
 from fleet.plan import money
 from fleet.store import keys
@@ -84,7 +85,7 @@ class Duties:
     def _keep_polling(self) -> None:
         self._pollers = {name: poller for name, poller in self._pollers.items() if poller.is_alive()}
         placed = self._store.placed_nodes()
-        self._pace.suit(len(placed))
+        self._pace.slowness = slowness(len(self._store.hosts.all()))
         self._bridge.keep_current(self._store.hosts.all(), placed, self._swarm_keys())
         for name in placed.keys() - self._pollers.keys():
             self._pollers[name] = Poller(self._store, name, self._bridge, self._bandwidth, self._pace)

@@ -25,12 +25,7 @@ RECONNECT_SECONDS = 5.0
 
 
 class Pace:
-    """Beyond 64 hosts, everything that is done for each is done less often, down to a quarter."""
-
     slowness = 1.0
-
-    def suit(self, hosts: int) -> None:
-        self.slowness = min(4.0, max(1.0, hosts / 64))
 
 
 class Poller(threading.Thread):
