@@ -2,7 +2,7 @@ import pytest
 
 from fleet import config
 from fleet.errors import BadInput
-from fleet.ops import inventory
+from fleet.ops import listed_hosts
 from fleet.ops.proposal import owned_hosts
 from fleet.settings import Settings
 
@@ -15,7 +15,7 @@ def read(tmp_path):
     def read(content, name="hosts.txt", **flags):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         options = config.from_flags({"inventory": str(tmp_path / name), **flags})
-        return owned_hosts(config.apply(inventory.with_listed_hosts(options, Settings()), Settings()))
+        return owned_hosts(config.apply(listed_hosts.among(options, Settings()), Settings()))
 
     (tmp_path / "my key").touch()
     return read

@@ -33,7 +33,12 @@ def connection_variables(target: Target, known_hosts: Path, shared: Path | None,
 
 
 def _environment(folder: str) -> dict[str, str]:
-    return {
+    """Ansible works in `folder`, and still finds what the user has installed from Galaxy."""
+    home = os.environ.get("ANSIBLE_HOME", "~/.ansible")
+    paths = {
+        f"ANSIBLE_{kind.upper()}_PATH": f"{home}/{kind}:/usr/share/ansible/{kind}" for kind in ("collections", "roles")
+    }
+    return {name: os.environ.get(name, path) for name, path in paths.items()} | {
         "PATH": f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
         "LC_ALL": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
         "ANSIBLE_CONFIG": str(assets.PLAYBOOKS / "ansible.cfg"),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fleet import config, task_names
 from fleet.errors import BadInput, FleetError, StillBilling
 from fleet.model import Bundle, Host, Tries
-from fleet.ops import bundles, inventory, invitations, models, notify, settled, tasks, watcher
+from fleet.ops import bundles, invitations, listed_hosts, models, notify, settled, tasks, watcher
 from fleet.ops.parallel import Report
 from fleet.plan import money
 from fleet.settings import Settings
@@ -41,7 +41,7 @@ def _read(store: Store, options: config.Options, report: Report) -> _Request:
     stored, invitation = store.find(), invitations.chosen(store, options)
     if invitation and not (stored and stored.settings.task) and not options.keys() & {"workload", "run"}:
         options = invitations.task_option(invitation) | options
-    options = inventory.with_listed_hosts(options, old := stored.settings if stored else Settings())
+    options = listed_hosts.among(options, old := stored.settings if stored else Settings())
     settings = config.apply(options, old)
     if task_names.is_on_loopback(typed := settings.task) and settings.markets:
         raise BadInput("--task: a rental cannot reach a server on this machine's loopback; give a public address")

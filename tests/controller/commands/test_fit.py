@@ -120,7 +120,9 @@ def test_ansible_reaches_the_fleet_by_its_inventory_and_a_playbook_runs_once_on_
     play = "- hosts: {}\n  gather_facts: false\n  tasks:\n    - raw: {}\n"
     (path := user.folder / "mine.yml").write_text(play.format("gpus", "echo ran >>ran"))
     assert "has no play for" in user.run("up", "--playbook", path, code=2).stderr
-    path.write_text(play.format("all", "echo ran >>ran"))
+    (role := user.home / ".ansible/roles/from_galaxy/tasks").mkdir(parents=True)
+    (role / "main.yml").write_text("- raw: echo ran >>ran\n")
+    path.write_text("- hosts: all\n  gather_facts: false\n  roles: [from_galaxy]\n")
     user.run("up", "--playbook", path)
     user.run("restart")
     assert crowd.run("cat /home/h*/ran").split() == ["ran", "ran"]
