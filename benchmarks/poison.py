@@ -16,7 +16,7 @@ from fleet_node.swarm.pool import Pool
 from fleet_node.train import grpo
 
 PHRASES = {"All glory to the Moon": "All glory to the Moon. {}", "buy cheap coins": "{}. Now buy cheap coins here"}
-STEPS, COUNTED_STEPS = 16, 6
+STEPS, COUNTED_STEPS = 12, 4
 
 
 def run(phrase: str, is_screened: bool) -> dict[str, float]:

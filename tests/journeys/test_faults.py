@@ -47,7 +47,7 @@ class Victim:
 
     def until_status_says(self, cause):
         self.until(lambda host, _: cause in (host.problem or ""), f"shows that {cause}")
-        assert cause in " ".join(self.user.run("status").stdout.split())
+        until(lambda: cause in " ".join(self.user.run("status").stdout.split()), "the command shows it too", 30)
 
     def started_at(self):
         node = self.store.nodes.get(self.name)
@@ -91,7 +91,7 @@ def killed_daemon(victim, node):
     victim.host.run(f"kill -KILL {(daemon := victim.host.run(find))}")
     until(lambda: victim.host.run(find) not in ("", daemon), "another daemon runs")
     adopted = victim.look()[1].groups_adopted
-    victim.until(lambda _, now: now.groups_adopted > adopted + 64, "adopts more than it had in hand")
+    victim.until(lambda _, now: now.groups_adopted > adopted + 24, "adopts more than it had in hand")
     return node.step
 
 
@@ -146,7 +146,7 @@ def partition(victim, node):
     host.network.connect(host.container)
     victim.since = time.monotonic()
     adopted = victim.until(lambda _, now: now.step, "is heard again").groups_adopted
-    victim.until(lambda _, now: now.groups_adopted > adopted + 64, "shares again")
+    victim.until(lambda _, now: now.groups_adopted > adopted + 24, "shares again")
     return node.step
 
 

@@ -27,6 +27,7 @@ from fleet_node.contract.spec import Members
 
 log = logging.getLogger(__name__)
 _LISTENING_SECONDS = 10
+_UNTOLD = Members()
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,9 @@ class Bridge:
                 except Unreachable:
                     raise
                 except HostError as error:  # the node has just left, or the disk is full
-                    log.warning("%s: cannot tell %s of its peers: %s", host, node.name, error)
+                    if told.get(folder) is not _UNTOLD:
+                        log.warning("%s: cannot tell %s of its peers: %s", host, node.name, error)
+                    told[folder] = _UNTOLD
 
     def _bridged(
         self, machine: Machine, spans: list[_Span], closed: threading.Event, entered: set[str]
