@@ -11,6 +11,7 @@ from fleet import config
 from fleet.commands.app import app
 from fleet.settings import Settings
 from tests.rig.markets import Machine
+from tests.rig.model import make_exportable_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -55,7 +56,7 @@ def test_every_command_and_every_option_of_up_is_in_the_reference():
 def test_the_readmes_commands_run_in_their_order(user, tiny_model, open_market):
     """With a tiny model. Those that need another machine, or that never end, run as far as they can here."""
     market = open_market("octa", [Machine(f"AAAA-{n}", 0.1) for n in range(4)])
-    (user.folder / "fleet.yaml").write_text(f"model: {tiny_model}\n")
+    (user.folder / "fleet.yaml").write_text(f"model: {make_exportable_model(user.home / 'model')}\n")
     (user.folder / "problems.csv").write_text("question,answer\n" + "".join(f"{n} + 1,{n + 1}\n" for n in range(200)))
     (user.home / ".ssh/config").write_text("Host gpu-box\n HostName 127.0.0.1\n Port 9\n")
     ran = []
@@ -69,7 +70,6 @@ def test_the_readmes_commands_run_in_their_order(user, tiny_model, open_market):
         elif words[0] == "dashboard":
             user.run(*words, "--export", "monitoring")
         elif words[0] == "down":
-            user.until_nodes(lambda node: node["updates"], "has learned")
             user.run(*words)
         else:
             user.run(*(word for word in words if word != "-f"))

@@ -46,7 +46,7 @@ def test_the_prediction_is_within_15_percent_of_the_tensors_allocated(
     with Allocations() as sampling:
         policy.try_sampling(prompts * 8, completion)
     with Allocations() as updating:
-        learner._backward(group.prompt, list(group.advantages().items()), 1)
+        learner._backward(group, list(group.advantages().items()), 1)
 
     assert footprint.sampling_bytes(*about) == pytest.approx(sampling.peak, rel=0.15)
     assert footprint.updating_bytes(*about) == pytest.approx(updating.peak, rel=0.15)

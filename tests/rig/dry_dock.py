@@ -51,6 +51,9 @@ class Clock:
     def time(self):
         return time.time() + self._skipped[0]
 
+    def time_ns(self):
+        return int(self.time() * 1e9)
+
     def monotonic(self):
         return time.monotonic() + self._skipped[0]
 

@@ -149,5 +149,5 @@ def test_a_small_premium_buys_one_open_port_and_the_plan_says_how_groups_will_tr
     plan = user.json(*OCTA, "--gpus", 2, "--dry-run")
     assert ({one["id"] for one in plan["rent"]}, plan["sharing"]) == (rented, sharing)
     said = user.run(*OCTA, "--gpus", 2, "--dry-run").stdout
-    assert ("only while this machine is awake" in said) == (sharing == "bridge")
+    assert ("groups pass between hosts only while" in said) == (sharing == "bridge")
     assert [one["id"] for one in user.json(*OCTA, "--gpus", 1, "--dry-run")["rent"]] == ["A"]
