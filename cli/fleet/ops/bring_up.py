@@ -1,11 +1,12 @@
 """Takes one host from wanted to training: address, login, probe, packages, nodes, first iteration."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
 
 from fleet import units
-from fleet.errors import Cancelled, HostError, JobFailed, LoginRefused, ProviderError, Unreachable
+from fleet.errors import Cancelled, FleetError, HostError, JobFailed, LoginRefused, ProviderError, Unreachable
 from fleet.model import Host, Node, Observation
 from fleet.ops.backstop import Backstop
 from fleet.ops.launch import upload
@@ -68,7 +69,8 @@ class BringUp:
 
         def send() -> None:
             for weights, task in needs:
-                upload(machine, weights, task, plan.job.base, self._say)
+                with contextlib.suppress(FleetError):  # if a node here does need it, its start says what is wrong
+                    upload(machine, weights, task, plan.job.base, self._say)
 
         sending = in_background(send)
         environments = prepare(machine, plan, {weights for weights, _ in needs}, self._say, self._cancelled)
