@@ -6,6 +6,7 @@ the nodes: a host shows the cards that its simulator says it has, and is then re
 
 import contextlib
 import gc
+import importlib
 import itertools
 import math
 import mmap
@@ -92,6 +93,7 @@ class DryDock:
         self._patch, self.problems, self.confirmed = monkeypatch, {}, None
         self.on_event = quietly
         """Called before and after each API call and each write of the ledger."""
+        importlib.import_module("fleet.ops.proposal")  # `up` loads it late, and it must have this clock too
         for module in [module for name, module in sys.modules.items() if name.startswith("fleet.")]:
             if getattr(module, "time", None) is time:
                 monkeypatch.setattr(module, "time", self.clock)
@@ -103,6 +105,7 @@ class DryDock:
         monkeypatch.setattr(watcher, "start", quietly)
         monkeypatch.setattr(bring_up, "Machine", _Machine)
         monkeypatch.setattr(bring_up, "prepare", quietly)
+        monkeypatch.setattr(bring_up, "upload", quietly)
         monkeypatch.setattr(bring_up, "Placer", lambda *_: types.SimpleNamespace(place=quietly))
         self._wrap(bring_up.BringUp, "_pause", lambda pause, it, seconds: (self.clock.sleep(seconds), pause(it, 0)))
         self._wrap(rentals.Rentals, "rent", self._without_sleep)
