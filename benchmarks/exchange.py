@@ -1,6 +1,7 @@
 """What sharing costs a node, in swarms of 8 and of 64 peers without models, over real hivemind on loopback.
 
 A quarter of the peers have doors. Each publishes four groups in each step of STEP_SECONDS, and wants twelve.
+All share one process, so it needs two idle cores.
 """
 
 import contextlib
