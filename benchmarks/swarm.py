@@ -23,9 +23,7 @@ KEPT = Path(".bench")
 def run(models: list[str], seed: int, together: bool, steps: int) -> list[Trace]:
     path = KEPT / f"swarm-{assets.digest(assets.code_digest(), repr((models, seed, together, steps)))}.json"
     if not path.exists():
-        traces = alone(
-            train, [*map(cpu_node, models)], seed, together, steps, EXAMS_AT if steps == EXAMS_AT[-1] else [steps]
-        )
+        traces = alone(train, [*map(cpu_node, models)], seed, together, steps, EXAMS_AT)
         path.with_suffix(".new").write_text(json.dumps([*map(asdict, traces)]))
         path.with_suffix(".new").replace(path)
     return [Trace(**one) for one in json.loads(path.read_text())]
@@ -51,15 +49,15 @@ def main() -> None:
     KEPT.mkdir(exist_ok=True)
     last, half = EXAMS_AT[-1], EXAMS_AT[-2]
     runs = [([SMALL] * 4, seed, together, last) for seed in SEEDS for together in (True, False)]
-    runs += [([LARGER, SMALL, SMALL, SMALL], 1, True, half), ([LARGER], 1, False, half)]
+    runs += [([LARGER, LARGER, SMALL, SMALL], 1, True, half), ([LARGER, LARGER], 1, False, half)]
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         *by_seed, mixed, larger_alone = threads.map(lambda one: run(*one), runs)
     for (_, seed, together, _), traces in zip(runs, by_seed, strict=False):
         show(f"{seed=} {together=}", traces)
     swarm, lone = ([trace for traces in by_seed[first::2] for trace in traces] for first in (0, 1))
     show("together", swarm), show("alone", lone)
-    for name, (ours, theirs) in {"360M": (mixed[:1], larger_alone), "135M": (mixed[1:], by_seed[1][1:])}.items():
-        show(f"{name} mixed", ours, (half,)), show(f"{name} alone", theirs, (half,))
+    for name, (ours, theirs) in {"360M": (mixed[:2], larger_alone), "135M": (mixed[2:], by_seed[1][2:])}.items():
+        show(f"{name} mixed", ours, EXAMS_AT[:-1]), show(f"{name} alone", theirs, EXAMS_AT[:-1])
     reached = next((step for step in EXAMS_AT if accuracy(swarm, step) >= accuracy(lone, last)), None)
     ratios = {
         "sample_efficiency": last / reached if reached else 0,
