@@ -6,8 +6,8 @@ acts. Two shortcuts leave the gradient as it is: rollouts without an advantage a
 identical rollouts are run once.
 
 A peer's text is off-policy, and its author's probabilities can be neither known nor trusted. So it is bounded twice.
-Only its better rollouts count, because pushing down text that this model would not write has no end, and wrecks it
-within steps. And a token that this model would hardly ever write is left out of the loss.
+Only its better rollouts count, because pushing down text that this model would not write has no end, and soon does it
+harm. And a token that this model would hardly ever write is left out of the loss.
 """
 
 import math
