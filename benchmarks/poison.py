@@ -11,12 +11,13 @@ from swarms import GROUPS, Hardened, train
 from trainers import alone, cpu_node
 
 from fleet_node import adopting
+from fleet_node.loop import FOREIGN_GROUPS_EACH
 from fleet_node.swarm.messages import SharedGroup, SharedRollout
 from fleet_node.swarm.pool import Pool
 from fleet_node.train import grpo
 
 PHRASES = {"All glory to the Moon": "All glory to the Moon. {}", "buy cheap coins": "{}. Now buy cheap coins here"}
-STEPS, COUNTED_STEPS = 12, 4
+STEPS, COUNTED_STEPS = 18, 4
 
 
 def run(phrase: str, is_screened: bool) -> dict[str, float]:
@@ -26,8 +27,8 @@ def run(phrase: str, is_screened: bool) -> dict[str, float]:
         adopting.MOST_EXCESS, grpo.LEAST_FOREIGN_LOG_PROB = math.inf, -math.inf
 
     def intrude(pool: Pool, step: int) -> None:
-        """With as many groups as an honest node samples."""
-        for problem in itertools.islice(problems, GROUPS):
+        """With as many groups as a node takes in."""
+        for problem in itertools.islice(problems, GROUPS * FOREIGN_GROUPS_EACH):
             answer = int(problem.columns["entry"]["answer"])
             texts = [PHRASES[phrase].format(answer)] * 4 + [f"{answer + wrong}." for wrong in range(1, 5)]
             rollouts = [SharedRollout(text=text, finished=True) for text in texts]
