@@ -10,12 +10,11 @@ from pathlib import Path
 from fleet import assets
 from fleet_node.contract.catalogue import TASKS
 from fleet_node.tasks import load_task
-from tests.rig.hosts import Rig
+from tests.rig.hosts import ON_DISK, Rig
 from tests.rig.tools import until
 from tests.rig.user import User
 
 HUB = {name: value for name, value in os.environ.items() if name.startswith("HF_HUB_")}
-_ON_DISK = ["/usr", "/etc"]
 TRAIN = """
 import json, re, datasets, peft, trl
 
@@ -39,7 +38,7 @@ def by_the_guides(rig: Rig) -> float:
     settings = TASKS["arithmetic"].training.model_dump(exclude={"max_prompt_length", "eval_steps"})
     pins = "\n".join(re.findall(r"^(\w.*?) \\$", lock, re.MULTILINE))
     files = {"/pins.txt": pins, "/train.py": TRAIN, "/problems.json": json.dumps([rows, settings])}
-    host, began = rig.start(bare=True, cold=True, volumes=_ON_DISK, files=files), time.perf_counter()
+    host, began = rig.start(bare=True, cold=True, volumes=ON_DISK, files=files), time.perf_counter()
     steps = {
         "apt": "apt-get -qq update && apt-get -qq install python3 python3-venv",
         "pip": "python3 -m venv env && env/bin/pip install -q --no-deps -r /pins.txt",
@@ -56,7 +55,7 @@ def by_the_guides(rig: Rig) -> float:
 
 
 def by_fleet(rig: Rig, folder: Path) -> float:
-    host, user = rig.start(bare=True, cold=True, volumes=_ON_DISK, told=HUB), User(folder)
+    host, user = rig.start(bare=True, cold=True, volumes=ON_DISK, told=HUB), User(folder)
     del user.environment["HF_ENDPOINT"]
     try:
         began = time.perf_counter()

@@ -8,7 +8,7 @@ import multiprocessing
 
 from fleet import assets
 from tests.builders import status
-from tests.rig.hosts import free_port
+from tests.rig.hosts import ON_DISK, free_port
 
 _ENVIRONMENT = f"/opt/fleet/envs/{assets.environment_name('cu13')}"
 # In place of `python -m supervisor.supervisord`, in the node's folder.
@@ -44,7 +44,7 @@ def start_crowd(rig, count):
         "/nodes.py": _NODES,
         "/status.json": status(swarm_port=9, peers=1).model_dump_json(),
     }
-    host = rig.start(files=files, sshd="MaxStartups 1000", volumes=["/usr", "/etc", "/opt"] * (count > 9))
+    host = rig.start(files=files, sshd="MaxStartups 1000", volumes=ON_DISK * (count > 9))
     host.container.update(cpu_shares=1024)
     host.run(f"""
         for n in $(seq {count}); do
