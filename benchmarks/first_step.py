@@ -22,6 +22,7 @@ rows, settings = json.load(open("/problems.json"))
 def reward(completions, answer, **_):
     return [float(re.findall(r"-?\\d+", one[0]["content"])[-1:] == [right]) for one, right in zip(completions, answer)]
 config = trl.GRPOConfig("out", **settings, per_device_train_batch_size=32, max_steps=1, use_cpu=True)
+config.model_init_kwargs = {"use_kernels": False}  # the lock has no kernels
 lora = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
 model = "HuggingFaceTB/SmolLM2-135M-Instruct"
 trl.GRPOTrainer(model, reward, config, datasets.Dataset.from_list(rows), peft_config=lora).train()

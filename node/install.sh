@@ -31,3 +31,6 @@ fi
 mkdir -p "$env/installed"
 for lock; do : >"$env/installed/$lock"; done
 wait
+if [ -n "${FLEET_FETCH:-}" ]; then  # a node imports these after torch, and then finds them compiled
+    "$env/bin/python" -c 'import sympy, scipy.optimize, networkx, jinja2, huggingface_hub.hf_api' </dev/null >/dev/null 2>&1 &
+fi

@@ -85,8 +85,9 @@ def _train(node: Node, reporter: Reporter) -> None:
         reporter.note(stepped_down_to=None if node.size == node.spec.size else node.size)
         if progress.last_update_step == progress.step:
             reporter.note(last_update_at=time.time())
+        accuracy = "-" if progress.accuracy is None else f"{progress.accuracy:.2f}"
         log.info(
-            "step %d  reward %.2f  accuracy %.2f  updates %d  adopted %d  %.1f s",
-            *(progress.step, progress.reward, progress.accuracy, progress.updates, progress.groups_adopted),
+            "step %d  reward %.2f  accuracy %s  updates %d  adopted %d  %.1f s",
+            *(progress.step, progress.reward, accuracy, progress.updates, progress.groups_adopted),
             ended - began,
         )

@@ -76,9 +76,8 @@ class Node:
 
     def iterate(self) -> None:
         before, self.pool.appetite = self.progress, FOREIGN_GROUPS_EACH * self.size.groups
-        if before.accuracy is None:
-            accuracy = self.sit_exam()
-            self.progress = before = before.but(accuracy=accuracy, first_accuracy=accuracy)
+        if before.step:  # the first step does not wait for it, so that `up` soon knows whether the host can train
+            self.progress = before = self._with_first_accuracy()
         if self.roles:
             self.progress = before = self.roles.attend(before)
         positions = itertools.count(before.position)
@@ -102,8 +101,14 @@ class Node:
                 groups_adopted=before.groups_adopted + len(adopted) * (updates[1] is not None),
             )
         if self.progress.step % self.training.eval_steps == 0 or self.is_finished:
-            self.progress = self.progress.but(accuracy=(accuracy := self.sit_exam()))
+            self.progress = self._with_first_accuracy().but(accuracy=(accuracy := self.sit_exam()))
             self.keep_if_best(accuracy)
+
+    def _with_first_accuracy(self) -> Progress:
+        if self.progress.accuracy is not None:
+            return self.progress
+        with self.policy.untrained():
+            return self.progress.but(accuracy=(accuracy := self.sit_exam()), first_accuracy=accuracy)
 
     def sample(self, positions: Iterator[int]) -> list[Attempt]:
         drawn = (self.task.draw(problem_id(self.spec.run.id, at)) for at in itertools.islice(positions, _MOST_DRAWS))

@@ -54,7 +54,7 @@ def test_two_nodes_share_survive_kills_and_resume_after_down(user, tiny):
     assert status["watcher_pid"] not in (watcher, None) and "started again" in status["warnings"][0]
     until(lambda: "fleet_node_steps_total{" in httpx.get(status["metrics_url"]).text, "the new watcher serves")
 
-    nodes = user.nodes()
+    nodes = user.until_nodes(lambda node: node["first_accuracy"] is not None, "has sat an exam")
     processes = [psutil.Process(node["pid"]) for node in nodes.values()]
     processes += [relative for node in processes for relative in (node.parent(), *node.children())]
     user.run("down")

@@ -24,7 +24,7 @@ def test_the_cpu_default_learns_arithmetic(tmp_path):
     node = loop.Node(tmp_path, spec, Pool(builders.IDENTITIES[0], "arithmetic"), lambda: False)
 
     node.iterate()
-    while node.progress.accuracy <= 0.4 and node.progress.step < 24:
+    while (node.progress.accuracy or 0) <= 0.4 and node.progress.step < 24:
         node.iterate()
 
     assert node.progress.first_accuracy < 0.2 and node.progress.accuracy > 0.4

@@ -44,8 +44,7 @@ def start_crowd(rig, count):
         "/nodes.py": _NODES,
         "/status.json": status(swarm_port=9, peers=1).model_dump_json(),
     }
-    host = rig.start(files=files, sshd="MaxStartups 1000", volumes=ON_DISK * (count > 9))
-    host.container.update(cpu_shares=1024)
+    host = rig.start(files=files, sshd="MaxStartups 1000", cold=True, volumes=ON_DISK * (count > 9))
     host.run(f"""
         for n in $(seq {count}); do
             echo "h$n:*:$((2000 + n)):100::/home/h$n:/bin/sh" >>/etc/passwd

@@ -61,8 +61,9 @@ def _apt(*arguments):
 
 def until(condition, what, seconds=240):
     """The condition's first true value. The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
+    deadline = (asked := time.monotonic()) + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.25)
+        assert (now := time.monotonic()) < deadline, f"gave up waiting until {what}"
+        time.sleep(min(max(0.25, 3 * (now - asked)), 2))  # a costly question would starve what it is waiting for
+        asked = time.monotonic()
     return value

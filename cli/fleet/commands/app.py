@@ -1,6 +1,8 @@
 """The `fleet` command: the list of commands, and how an error ends one."""
 
+import atexit
 import contextlib
+import gc
 import sys
 from typing import Annotated
 
@@ -117,6 +119,8 @@ def _warn_of_bills(where: str = "") -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports make many objects and little garbage
+    atexit.register(gc.freeze)  # or the last collection would go through them all
     own = _own(sys.argv[1:])
     arguments = [word for word in own if word != "--debug"] + sys.argv[1 + len(own) :]  # it is welcome anywhere
     try:

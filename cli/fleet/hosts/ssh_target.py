@@ -3,7 +3,6 @@
 import contextlib
 import os
 import pwd
-import shutil
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -26,9 +25,10 @@ ONLY_SHARED = {"ControlMaster": "no", "ProxyCommand": "false"}
 
 
 def _openssh(*command: str) -> subprocess.CompletedProcess[str]:
-    if not shutil.which(command[0]):
-        raise FleetError(f"{command[0]} is not installed on this machine; install the OpenSSH client")
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    try:
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    except FileNotFoundError as error:
+        raise FleetError(f"{command[0]} is not installed on this machine; install the OpenSSH client") from error
 
 
 def config_options() -> list[str]:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from fleet import units
 from fleet.errors import FleetError
-from fleet.model import Host, Node, Observation
-from fleet.ops import watcher
-from fleet.ops.parallel import in_background, on_each
+from fleet.model import Node
+from fleet.ops import looking, watcher
+from fleet.ops.parallel import in_background
 from fleet.ops.sharing import Sharing, sharing
-from fleet.ops.survey import FRESH_SECONDS, Surveyed, survey
+from fleet.ops.survey import Surveyed, survey
 from fleet.plan import curves, diagnosis, money
 from fleet.readings import Gpu
 from fleet.store.fleets import Store, every_store
@@ -18,8 +18,6 @@ from fleet_node.contract.catalogue import title_of
 from fleet_node.contract.spec import Size
 from fleet_node.contract.value import Value
 
-_LOOK_SECONDS, _LOOK_SECONDS_A_HOST = 5.0, 0.1
-_RETRY_SECONDS = 30.0
 _FOLLOW_SECONDS = 2.0
 _TREND_POINTS = 8
 _RECENT_INCIDENTS = 5
@@ -136,9 +134,10 @@ def bills(but: str | None = None) -> list[str]:
 def status(store: Store) -> FleetReport:
     """The fleet now. A watcher that has died is started again."""
     store.fleet()
-    unseen, warnings = unseen_hosts(store, is_watched=bool(watcher.find(store))), []
-    reviving = in_background(lambda: watcher.revive(store))
-    _look(store, unseen)
+    unseen, warnings = looking.unseen_hosts(store, is_watched=bool(watcher.find(store))), []
+    with looking.right_of_way(store):
+        reviving = in_background(lambda: watcher.revive(store))
+        looking.look(store, unseen)
     try:
         warnings += [watcher.REVIVED] * reviving.result()
     except FleetError as error:
@@ -147,34 +146,12 @@ def status(store: Store) -> FleetReport:
     return stored_status(store, [*warnings, *bills(but=store.name)])
 
 
-def unseen_hosts(store: Store, is_watched: bool) -> list[Host]:
-    """A host that the watcher keeps trying in vain is not waited for."""
-    placed, since = store.placed_nodes(), time.time() - FRESH_SECONDS
-    seen = {name: store.seen_on(name) for name in placed}
-    old = {name for name, one in seen.items() if one.at < since - _RETRY_SECONDS * bool(is_watched and one.error)}
-    return [host for host in store.hosts.all() if host.name in old]
-
-
 def follow(store: Store) -> Iterator[FleetReport]:
     """Until the fleet is down."""
     while (report := status(store)).state != "down":
         yield report
         time.sleep(_FOLLOW_SECONDS)
     yield report
-
-
-def _look(store: Store, hosts: Sequence[Host]) -> None:
-    seconds = _LOOK_SECONDS + _LOOK_SECONDS_A_HOST * len(hosts)
-
-    def observe(host: Host) -> None:
-        from fleet.ops.machine import Machine
-
-        with Machine(store, host, seconds) as machine:
-            machine.observe()
-
-    for host, outcome in zip(hosts, on_each(hosts, observe, seconds + 0.5), strict=True):
-        if outcome:
-            store.record(Observation(name=host.name, at=time.time(), error=str(outcome)))
 
 
 def stored_status(store: Store, warnings: Sequence[str] = ()) -> FleetReport:

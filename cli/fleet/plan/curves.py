@@ -13,8 +13,8 @@ _LARGEST = 1e19  # a host may send numbers that overflow in a sum
 
 def extended(points: Sequence[Point], progress: Progress) -> tuple[Point, ...]:
     """The last point is always the newest. A run that went back to a checkpoint forgets what came after it."""
-    kept = [point for point in points if point.step < progress.step]
-    kept = kept or [Point(step=0, reward=None, accuracy=progress.first_accuracy)]
+    kept = [Point(step=0, reward=None, accuracy=progress.first_accuracy)]
+    kept += [point for point in points if 0 < point.step < progress.step]
     if len(kept) > 1 and kept[-1].step - kept[-2].step < 2 * progress.step / MOST_POINTS:
         kept.pop()
     if len(kept) >= MOST_POINTS:

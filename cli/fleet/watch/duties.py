@@ -9,7 +9,7 @@ from concurrent.futures import Future, wait
 from filelock import Timeout
 
 from fleet.errors import BadInput, FleetError
-from fleet.ops import converge, healing
+from fleet.ops import converge, healing, looking
 from fleet.ops.limits import Limits
 from fleet.ops.parallel import in_background
 from fleet.ops.placement import describe_loss
@@ -27,7 +27,7 @@ from fleet.watch.copier import Bandwidth
 from fleet.watch.herald import Herald
 from fleet.watch.metrics import Health
 from fleet.watch.outlets import Outlets
-from fleet.watch.poller import POLL_SECONDS, Pace, Poller
+from fleet.watch.poller import POLL_SECONDS, Poller
 
 log = logging.getLogger(__name__)
 CONVERGE_SECONDS = 30.0
@@ -43,7 +43,8 @@ class Duties:
         self._bridge, self._awake, self._bandwidth = Bridge(), Awake(), Bandwidth()
         self._herald, self._outlets = Herald(store, self.health), Outlets(store)
         self._pollers: dict[str, Poller] = {}
-        self._pace = Pace()
+        self._gives_way_until = time.monotonic() + looking.patience(len(store.hosts.all()))
+        self._slowness = 1.0
         self._running: dict[str, tuple[Future[None], float]] = {}
         self._moves: set[Hashable] = set()
         self._overdue: dict[str, float] = {}
@@ -83,12 +84,16 @@ class Duties:
             self._every(CONVERGE_SECONDS, self._release_overdue)
 
     def _keep_polling(self) -> None:
+        if not self._pollers and time.monotonic() < self._gives_way_until:
+            with looking.right_of_way(self._store) as is_free:
+                if not is_free:
+                    return
         self._pollers = {name: poller for name, poller in self._pollers.items() if poller.is_alive()}
         placed = self._store.placed_nodes()
-        self._pace.slowness = slowness(len(self._store.hosts.all()))
+        self._slowness = slowness(len(self._store.hosts.all()))
         self._bridge.keep_current(self._store.hosts.all(), placed, self._swarm_keys())
         for name in placed.keys() - self._pollers.keys():
-            self._pollers[name] = Poller(self._store, name, self._bridge, self._bandwidth, self._pace)
+            self._pollers[name] = Poller(self._store, name, self._bridge, self._bandwidth, lambda: self._slowness)
             self._pollers[name].start()
 
     def _swarm_keys(self) -> keys.SwarmKeys:
@@ -107,9 +112,9 @@ class Duties:
 
     def _keep_looking(self) -> None:
         self._every(healing.ASK_SECONDS, self._healer.ask_providers)
-        self._every(_LOOK_SECONDS * self._pace.slowness, self._heal)
-        self._every(_LOOK_SECONDS * self._pace.slowness, self._alarms.check)
-        self._every(POLL_SECONDS * self._pace.slowness - 0.5, self._draw)
+        self._every(_LOOK_SECONDS * self._slowness, self._heal)
+        self._every(_LOOK_SECONDS * self._slowness, self._alarms.check)
+        self._every(POLL_SECONDS * self._slowness - 0.5, self._draw)
         self._every(0, self._herald.tell)
         self._every(_PUBLISH_SECONDS, self._outlets.push)
         self._every(_PUBLISH_SECONDS, self._outlets.log_nodes)
@@ -134,7 +139,7 @@ class Duties:
 
     def _draw(self) -> None:
         with contextlib.suppress(OSError):  # `status` does without
-            snapshot.draw(self._store, POLL_SECONDS * self._pace.slowness + 2)
+            snapshot.draw(self._store, POLL_SECONDS * self._slowness + 2)
 
     def _check_balances(self) -> None:
         self._limits.check_balances(time.time())

@@ -24,17 +24,15 @@ BACKSTOP_SECONDS = 60.0
 RECONNECT_SECONDS = 5.0
 
 
-class Pace:
-    slowness = 1.0
-
-
 class Poller(threading.Thread):
     """It ends when its host has no node left."""
 
-    def __init__(self, store: Store, host: str, bridge: Bridge, bandwidth: Bandwidth, pace: Pace) -> None:
+    def __init__(
+        self, store: Store, host: str, bridge: Bridge, bandwidth: Bandwidth, slowness: Callable[[], float]
+    ) -> None:
         super().__init__(name=host, daemon=True)
         self._store, self._bridge, self._copier = store, bridge, Copier(store, bandwidth)
-        self._kept_copier, self._pace = KeptCopier(store), pace
+        self._kept_copier, self._slowness = KeptCopier(store), slowness
         self._problem: str | None = None
 
     def run(self) -> None:
@@ -64,7 +62,7 @@ class Poller(threading.Thread):
             self._copier.keep_current(machine, nodes, seen)
             self._kept_copier.keep_current(machine, nodes, seen)
             if time.monotonic() >= measure_due:
-                measure_due = time.monotonic() + MEASURE_SECONDS * self._pace.slowness
+                measure_due = time.monotonic() + MEASURE_SECONDS * self._slowness()
                 history.record(self._store, nodes, seen)
                 if measuring is None or measuring.done():  # beside the polling, because nvidia-smi may hang
                     measuring = in_background(machine.measure)
@@ -72,4 +70,4 @@ class Poller(threading.Thread):
                 backstop_due = time.monotonic() + BACKSTOP_SECONDS
                 with contextlib.suppress(HostError):  # a full disk must not stop the backups
                     backstop.keep_current()
-            time.sleep(POLL_SECONDS * self._pace.slowness)
+            time.sleep(POLL_SECONDS * self._slowness())

@@ -6,6 +6,7 @@ import random
 import subprocess
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -84,11 +85,18 @@ def test_files_arrive_as_they_are(link):
     assert link.run(f'stat -c %a {at("whole/identity.key")} "$root"').split() == ["600", "700"]
 
 
-def test_an_upload_that_breaks_off_leaves_no_folder(link, tmp_path):
+def test_an_upload_that_breaks_off_leaves_no_folder(link):
+    def listing():
+        return link.run('ls "$root" || :')
+
+    def vanish():
+        until(lambda: "broken.draft" in listing(), "the draft is begun")
+        raise FileNotFoundError
+
     with pytest.raises(FileNotFoundError):
-        link.put("broken", {"first": bytes(10240 * 32 - 512), "second": tmp_path / "missing"})
-    until(lambda: "draft" not in link.run('ls "$root"'), "the draft is removed")
-    assert "broken" not in link.run('ls "$root"')
+        link.put("broken", {"first": bytes(10240 * 32 - 512), "second": SimpleNamespace(stat=vanish)})
+    until(lambda: "draft" not in listing(), "the draft is removed")
+    assert "broken" not in listing()
 
 
 @pytest.mark.parametrize("link", ["local", "ssh"], indirect=True)
