@@ -30,7 +30,7 @@ def watch() -> list[dict]:
     while time.monotonic() - began < LIMIT_SECONDS:
         nodes = json.loads(fleet("status", "--json", quietly=True))["hosts"][0]["nodes"]
         for node in nodes:
-            if node["step"] and shown.get(node["name"]) != node["step"]:
+            if node["accuracy"] is not None and shown.get(node["name"]) != node["step"]:
                 shown[node["name"]] = node["step"]
                 line = "{name}  step {step:2}  reward {reward:.2f}  held-out accuracy {accuracy:.2f}"
                 print(f"{line}  groups adopted {{groups_adopted}}".format(**node), flush=True)
