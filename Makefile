@@ -9,7 +9,7 @@ demo: .venv/ready
 	$(BIN)/python scripts/demo.py
 
 test: .venv/ready
-	$(BIN)/pytest -n 3 --maxschedchunk 1 $(ARGS)
+	$(BIN)/pytest -n 4 --maxschedchunk 1 $(ARGS)
 
 bench: .venv/ready
 	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python benchmarks/$(or $(B),train).py

@@ -13,9 +13,10 @@ from fleet.ops import browse, choosing, cost, doctor, down, healing, invitations
 from fleet.ops.parallel import Report
 from fleet.ops.proposal import Proposal
 from fleet.ops.results import export, judge, push, runs
+from fleet.ops.status_types import FleetReport, Summary
 from fleet.store.fleets import Store, every_store
 
-__all__ = ["BadInput", "Fleet", "FleetError", "Options", "Proposal", "StillBilling", "fleets"]
+__all__ = ["BadInput", "Fleet", "FleetError", "FleetReport", "Options", "Proposal", "StillBilling", "Summary", "fleets"]
 File = str | PathLike[str]
 
 
@@ -55,7 +56,7 @@ class Options(TypedDict, total=False):
     workload: Mapping[str, Any] | Literal["none"]
 
 
-def fleets() -> list[status.Summary]:
+def fleets() -> list[Summary]:
     return [status.summarise(store) for store in every_store()]
 
 
@@ -69,9 +70,7 @@ class Fleet:
     def plan(self, **options: Unpack[Options]) -> Proposal:
         return up.propose(self._store, config.from_values(options), self._report)
 
-    def up(
-        self, *, confirm: bool | Callable[[Proposal], bool] = False, **options: Unpack[Options]
-    ) -> status.FleetReport:
+    def up(self, *, confirm: bool | Callable[[Proposal], bool] = False, **options: Unpack[Options]) -> FleetReport:
         """Without `confirm`, a plan that rents, releases or changes a host's system is refused."""
 
         def ask(proposal: Proposal) -> None:
@@ -84,7 +83,7 @@ class Fleet:
             watcher.revive_all()
         return self.status()
 
-    def down(self, *hosts: str, discard: bool = False, forget: bool = False) -> status.Summary:
+    def down(self, *hosts: str, discard: bool = False, forget: bool = False) -> Summary:
         """Raises StillBilling unless each rental is confirmed gone."""
         choosing.hosts(self._store, hosts)
         try:
@@ -93,7 +92,7 @@ class Fleet:
             watcher.revive_all()
         return status.summarise(self._store)
 
-    def status(self) -> status.FleetReport:
+    def status(self) -> FleetReport:
         return status.status(self._store)
 
     def offers(self, **options: Unpack[Options]) -> browse.Found:

@@ -1,5 +1,6 @@
 """`python -m fleet_node FOLDER` runs the node that lives in FOLDER, until SIGTERM."""
 
+import gc
 import logging
 import os
 import signal
@@ -44,8 +45,11 @@ def main() -> int:
         reporter = Reporter(folder, spec)
         signal.signal(signal.SIGTERM, on_signal)
         try:
+            gc.disable()  # collecting among the libraries' million objects would find nothing, again and again
             from fleet_node.life import run  # torch takes seconds to load, and the status should say so
 
+            gc.freeze()
+            gc.enable()
             run(folder, spec, reporter, should_stop)
         except Exception as error:
             log.exception("the node failed")

@@ -8,13 +8,14 @@ import pytest
 
 from tests.journeys.checks import until_sharing
 from tests.rig.hosts import SHUT
-from tests.rig.tools import until
+from tests.rig.image import SITECUSTOMIZE
+from tests.rig.tools import PACE, until
 from tests.rig.user import User
 
 # A container cannot have a clock of its own, so Python's and the shell's are put forward.
 TWO_MINUTES_FAST = {
     "/usr/local/bin/date": '#!/bin/sh\nexec /bin/date -d "2 minutes" "$@"\n',
-    "/etc/python3.11/sitecustomize.py": "import time\ntime.time = lambda real=time.time: real() + 120\n",
+    SITECUSTOMIZE: PACE + "import time\ntime.time = lambda real=time.time: real() + 120\n",
 }
 
 

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import docker
+import uv
 
-from tests.rig.image import VARIABLES, archive, base_image, stocked_image
+from tests.rig.image import SITECUSTOMIZE, VARIABLES, archive, base_image, stocked_image
 from tests.rig.tools import CACHE, SIDE_BY_SIDE, UV_CACHE, require, until
 
 ON_DISK = ("/usr/bin", "/usr/lib", "/usr/share", "/etc", "/opt")
@@ -154,19 +155,21 @@ class Rig:
     ):
         """root and alice, who has sudo, both accept the rig's key, unless `sshd` names another AuthorizedKeysFile.
 
-        A host has Python and curl unless it is bare. One that is `here` shares this machine's loopback, where the
+        A host has Python, uv and curl unless it is bare. One that is `here` shares this machine's loopback, where the
         simulators and the other hosts' SSH ports are. Its kernel seems to lack the system call `without_call`. It
-        shares the network of the host that it is `beside`. One that is `cold` shares no cache, and has its cores as any
-        machine does. Its logins get the variables that it is `told`.
+        shares the network of the host that it is `beside`. One that is `cold` shares no cache, and uses its cores as
+        any machine does. Its logins get the variables that it is `told`.
         """
         api, name, port = self.client.api, f"fleet-rig-{uuid.uuid4().hex[:10]}", free_port()
         options = {"com.docker.network.driver.mtu": "1400"}
         network = beside.network if beside else self.client.networks.create(name, options=options)
         # Linking to one cache makes an install of several gigabytes take seconds.
         shared = {"UV_CACHE_DIR": UV_CACHE, "UV_LINK_MODE": "symlink", "PYTHONPYCACHEPREFIX": "/bytecode"}
+        shared |= {} if bare else {"FLEET_UV": "/opt/uv"}  # or each host would spend five seconds on pip
+        binds = [f"{UV_CACHE}:{UV_CACHE}", f"{CACHE / 'bytecode'}:/bytecode", f"{uv.find_uv_bin()}:/opt/uv:ro"]
         shared = (told or {}) | ({} if cold else shared | SIDE_BY_SIDE)
         config = api.create_host_config(
-            binds=[] if cold else [f"{UV_CACHE}:{UV_CACHE}", f"{CACHE / 'bytecode'}:/bytecode"],
+            binds=[] if cold else binds,
             port_bindings={} if here else {22: ("127.0.0.1", port)},
             tmpfs={"/root": "exec,size=64g,mode=700", "/home": "exec,size=64g,mode=755"},
             network_mode="host" if here else network.name,
@@ -197,6 +200,8 @@ class Rig:
             "/etc/ssh/rig-keys": self.key.with_suffix(".pub").read_text(),
             "/etc/sudoers.d/alice": "alice ALL=(ALL) NOPASSWD: ALL\n",
         }
+        if cold:
+            content[SITECUSTOMIZE] = ""
         if cards:
             content["/usr/bin/nvidia-smi"] = stand_in_nvidia_smi(cards)
         if can_run_docker:

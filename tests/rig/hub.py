@@ -13,8 +13,9 @@ COMMIT = "c0ffee" * 6 + "c0de"
 class Hub(ThreadingHTTPServer):
     name, token = "someone/gated", "hf_planted-secret-31cd"
 
-    def __init__(self, folder):
+    def __init__(self, folder, is_gated=True):
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.is_gated = is_gated
         self.files = {path.name: path.read_bytes() for path in folder.iterdir()} | {"training_args.bin": b"a pickle"}
         self.private, self.pushed, self.commits, self.is_down = {}, {}, [], False
         """By repository, the first two."""
@@ -42,11 +43,17 @@ class _Handler(BaseHTTPRequestHandler):
             return self._reply(200, json.dumps(tree).encode())
         if path.startswith(f"/api/models/{hub.name}"):
             siblings = [{"rfilename": name} for name in hub.files]
-            info = {"id": hub.name, "sha": COMMIT, "gated": "manual", "private": False, "siblings": siblings}
+            info = {
+                "id": hub.name,
+                "sha": COMMIT,
+                "gated": hub.is_gated and "manual",
+                "private": False,
+                "siblings": siblings,
+            }
             return self._reply(200, json.dumps(info).encode())
         if (data := hub.files.get(path.removeprefix(f"/{hub.name}/resolve/{COMMIT}/"))) is None:
             return self._reply(404, b"", {"X-Error-Code": "RepoNotFound"})
-        if self.headers.get("Authorization") != f"Bearer {hub.token}":
+        if hub.is_gated and self.headers.get("Authorization") != f"Bearer {hub.token}":
             return self._reply(401, b"", {"X-Error-Code": "GatedRepo"})
         return self._reply(200, data, {"ETag": f'"{_etag(data)}"', "X-Repo-Commit": COMMIT})
 

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import docker
 
-from tests.rig.tools import CACHE, debian_program, one_at_a_time, require
+from tests.rig.tools import CACHE, PACE, debian_program, one_at_a_time, require
 
+SITECUSTOMIZE = "/usr/lib/python311.zip/sitecustomize.py"
+"""First on every Python's path, and no file of Debian's."""
 _CERTIFICATES = "/etc/ssl/rig-bundle.crt"
 # A host has to trust the same package mirrors as this machine.
 VARIABLES = {"SSL_CERT_FILE": _CERTIFICATES, "PIP_CERT": _CERTIFICATES} | {
@@ -66,18 +68,18 @@ def stocked_image(client):
 @one_at_a_time
 def base_image(client):
     bundle = Path(ssl.get_default_verify_paths().cafile or "/etc/ssl/certs/ca-certificates.crt").read_bytes()
-    tag = (
-        f"fleet-rig:{hashlib.sha256(bundle + repr(VARIABLES).encode() + Path(__file__).read_bytes()).hexdigest()[:12]}"
-    )
+    made_of = bundle + repr((VARIABLES, PACE)).encode() + Path(__file__).read_bytes()
+    tag = f"fleet-rig:{hashlib.sha256(made_of).hexdigest()[:12]}"
     if not client.images.list(tag):
         client.api.import_image_from_file(str(_root_file_system()), repository="fleet-rig", tag="root")
         recipe = f"""
             FROM fleet-rig:root
             COPY bundle {_CERTIFICATES}
+            COPY pace {SITECUSTOMIZE}
             RUN rm /etc/ssh/ssh_host_* && mkdir -p /run/sshd \\
              && echo 'APT::Install-Recommends "false"; Acquire::Retries "3";' >/etc/apt/apt.conf.d/rig
             ENV {" ".join(f"{name}={value}" for name, value in VARIABLES.items())}
         """
-        context = io.BytesIO(archive({"Dockerfile": recipe, "bundle": bundle}))
+        context = io.BytesIO(archive({"Dockerfile": recipe, "bundle": bundle, "pace": PACE}))
         client.images.build(fileobj=context, custom_context=True, tag=tag, rm=True)
     return tag

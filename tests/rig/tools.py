@@ -16,6 +16,15 @@ UV_CACHE = subprocess.check_output([uv.find_uv_bin(), "cache", "dir"], text=True
 """Both caches are found at import, before any test moves HOME."""
 SIDE_BY_SIDE = {"OMP_WAIT_POLICY": "PASSIVE"}
 """By default, torch's threads spin while they wait, and starve every other test."""
+PACE = """
+import sys
+
+if sys.orig_argv[1:4] == ["-P", "-m", "fleet_node"]:
+    import logging, time
+
+    logging.getLogger("fleet_node.life").addFilter(lambda line: time.sleep(0.5 * line.msg.startswith("step ")) or True)
+"""
+"""A sitecustomize.py, with which a node rests after each step. A tiny model would take a core for 20 steps a second."""
 
 
 def require(condition, reason):
@@ -63,7 +72,9 @@ def until(condition, what, seconds=240):
     """The condition's first true value. The limit only keeps a broken test from hanging."""
     deadline = (asked := time.monotonic()) + seconds
     while not (value := condition()):
-        assert (now := time.monotonic()) < deadline, f"gave up waiting until {what}"
-        time.sleep(min(max(0.25, 3 * (now - asked)), 2))  # a costly question would starve what it is waiting for
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(
+            min(max(0.25, 3 * (time.monotonic() - asked)), 2)
+        )  # a costly question would starve what it is waiting for
         asked = time.monotonic()
     return value

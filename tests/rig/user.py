@@ -7,7 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.rig.tools import CACHE, UV_CACHE, until
+from fleet_node.contract.files import write_atomically
+from tests.rig.tools import CACHE, PACE, UV_CACHE, until
 
 NOWHERE = "http://127.0.0.1:9"
 NO_MARKETS = dict.fromkeys(["OCTA_API_URL", "QUICKPOD_BASE_URL", "VAST_URL", "RUNPOD_API_BASE_URL"], NOWHERE)
@@ -20,6 +21,8 @@ class User:
         for path in (self.home, self.folder, self.state / "host", CACHE / "envs"):
             path.mkdir(parents=True, exist_ok=True)
         (self.state / "host/envs").symlink_to(CACHE / "envs")
+        for packages in CACHE.glob("envs/cu*/lib/*/site-packages"):
+            write_atomically(packages / "sitecustomize.py", PACE.encode(), durable=False)
         unwanted = re.compile(
             r"OCTA_|QUICKPOD_|VAST_|RUNPOD_|FLEET_|XDG_|SSH_|HF_TOKEN|WANDB_|PYTHONDONTWRITEBYTECODE|FORCE_COLOR"
         )

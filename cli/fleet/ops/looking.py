@@ -11,12 +11,12 @@ from fleet.ops.parallel import on_each
 from fleet.ops.survey import FRESH_SECONDS
 from fleet.store.fleets import Store
 
-_RETRY_SECONDS = 30.0
+_SILENT_SECONDS, _RETRY_SECONDS = 5.0, 30.0
 
 
 def patience(hosts: int) -> float:
-    """In seconds, for all together."""
-    return 5 + 0.1 * hosts
+    """In seconds, for one of so many logins at once."""
+    return _SILENT_SECONDS + 0.1 * hosts
 
 
 def unseen_hosts(store: Store, is_watched: bool) -> list[Host]:
@@ -28,15 +28,13 @@ def unseen_hosts(store: Store, is_watched: bool) -> list[Host]:
 
 
 def look(store: Store, hosts: Sequence[Host]) -> None:
-    seconds = patience(len(hosts))
-
     def observe(host: Host) -> None:
         from fleet.ops.machine import Machine
 
-        with Machine(store, host, seconds) as machine:
+        with Machine(store, host, patience(len(hosts))) as machine:
             machine.observe()
 
-    for host, outcome in zip(hosts, on_each(hosts, observe, seconds + 0.5), strict=True):
+    for host, outcome in zip(hosts, on_each(hosts, observe, _SILENT_SECONDS + 0.02 * len(hosts)), strict=True):
         if outcome:
             store.record(Observation(name=host.name, at=time.time(), error=str(outcome)))
 

@@ -2,7 +2,6 @@
 
 import functools
 import threading
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import TypeVar
@@ -30,13 +29,17 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
 
 
 def on_each(items: Iterable[Item], work: Callable[[Item], Result], seconds: float) -> list[Result | FleetError]:
-    """Each item's result or error, in order, within one deadline for all."""
-    deadline = time.monotonic() + seconds
-    futures = [in_background(functools.partial(work, item)) for item in items]
+    """Each item's result or error, in order. The rest are given up on together, once none has ended for `seconds`."""
+    futures, ended = [in_background(functools.partial(work, item)) for item in items], threading.Semaphore(0)
+    for future in futures:
+        future.add_done_callback(lambda _: ended.release())
+    for _ in futures:
+        if not ended.acquire(timeout=seconds):
+            break
     outcomes: list[Result | FleetError] = []
     for future in futures:
         try:
-            outcomes.append(future.result(max(0, deadline - time.monotonic())))
+            outcomes.append(future.result(0))
         except TimeoutError:
             outcomes.append(Unreachable(f"it did not answer within {seconds:.0f} s"))
         except FleetError as error:

@@ -13,6 +13,7 @@ from fleet.plan.hosting import HostPlan, Purpose
 from fleet_node.contract.spec import Weights
 
 _INSTALL_SECONDS = 45 * 60
+_PLAYED = "code/playbook-"
 
 
 def code_folder() -> str:
@@ -26,12 +27,14 @@ def prepare(
     environments = _install(machine, plan, models, say, cancelled)
     if (playbook := plan.job.settings.playbook) and machine.host.provider != "local":
         try:
-            done = f"code/playbook-{assets.digest(playbook.read_bytes())}"
+            done = f"{_PLAYED}{assets.digest(playbook.read_bytes())}"
         except OSError as error:
+            if any(path.startswith(f"{machine.facts.root}/{_PLAYED}") for path in machine.facts.present):
+                return environments  # it has run here, and a repair must not fail because its file has moved since
             raise JobFailed(f"cannot read --playbook {playbook}: {error.strerror}") from error
         if f"{machine.facts.root}/{done}" not in machine.facts.present:
             _run_playbook(machine, playbook, {}, say, cancelled)
-            machine.link.run(f'rm -rf "$root"/code/playbook-*; mkdir {at(done)}')
+            machine.link.run(f'rm -rf "$root"/{_PLAYED}*; mkdir {at(done)}')
     return environments
 
 

@@ -250,17 +250,15 @@ class Proposer:
     def _assign_nodes(self, facts: dict[str, Facts]) -> None:
         proposal, idle = self._proposal, self._idle_nodes()
 
-        def add(name: str, assignments: list[Assignment]) -> None:
-            proposal.nodes += [(name, assignment) for assignment in assignments]
-            idle[:] = [node for node in idle if all(node is not assignment.node for assignment in assignments)]
-
-        def add_copies(name: str, berths: list[Berth]) -> None:
+        def add(name: str, berths: Sequence[Berth] = (), assignments: Sequence[Assignment] = ()) -> None:
             proposal.copies += [(name, berth) for berth in berths]
-            idle[:] = [node for node in idle if all(node is not berth.node for berth in berths)]
+            proposal.nodes += [(name, assignment) for assignment in assignments]
+            taken = [one.node for one in berths] + [one.node for one in assignments]
+            idle[:] = [node for node in idle if all(node is not other for other in taken)]
 
         def add_rental(name: str, offer: Offer, here: list[Node]) -> None:
-            add_copies(name, offers.expected_copies(offer, self._job, here, idle))
-            add(name, offers.expected_nodes(offer, self._job, here, idle))
+            add(name, berths=offers.expected_copies(offer, self._job, here, idle))
+            add(name, assignments=offers.expected_nodes(offer, self._job, here, idle))
 
         for host in [host for host in proposal.hosts if host.state != "failed"]:
             here = self._nodes_on(host.name)
@@ -269,9 +267,7 @@ class Proposer:
                     add_rental(host.name, host.rental.offer, here)
                     continue
                 plan = plan_host(host, facts[host.name], self._job, here)
-                assignments = plan.assign(here, idle)
-                add_copies(host.name, plan.berths(here, idle))
-                add(host.name, assignments)
+                add(host.name, plan.berths(here, idle), plan.assign(here, idle))
             except HostError as error:
                 if host.rental and isinstance(error, DoesNotFit):
                     raise FleetError(f"{host.name}: {error}; or release it with `fleet down`") from error

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fleet.model import Node
 from fleet.ops import history, logs, status
+from fleet.ops.status_types import FleetReport
 from fleet.ops.survey import survey
 from fleet.plan import spending
 from fleet.readings import Curve, Incident
@@ -28,7 +29,7 @@ class Story:
 @dataclass(frozen=True)
 class Account:
     at: float
-    fleet: status.FleetReport
+    fleet: FleetReport
     stories: list[Story]
     usd_over_time: list[tuple[float, float]]
     incidents: list[Incident]

@@ -2,112 +2,22 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from fleet import units
 from fleet.errors import FleetError
 from fleet.model import Node
 from fleet.ops import looking, watcher
 from fleet.ops.parallel import in_background
-from fleet.ops.sharing import Sharing, sharing
+from fleet.ops.sharing import sharing
+from fleet.ops.status_types import CopyReport, FleetReport, Happening, HostReport, NodeReport, Summary
 from fleet.ops.survey import Surveyed, survey
 from fleet.plan import curves, diagnosis, money
-from fleet.readings import Gpu
 from fleet.store.fleets import Store, every_store
 from fleet_node.contract.catalogue import title_of
-from fleet_node.contract.spec import Size
-from fleet_node.contract.value import Value
 
 _FOLLOW_SECONDS = 2.0
 _TREND_POINTS = 8
 _RECENT_INCIDENTS = 5
-
-
-class NodeReport(Value):
-    name: str
-    peer_id: str
-    state: str
-    task: str
-    model: str
-    gpu: str | None
-    run: str
-    saved_step: int | None
-    """The newest checkpoint on this machine."""
-    step: int | None = None
-    updates: int | None = None
-    reward: float | None = None
-    accuracy: float | None = None
-    first_accuracy: float | None = None
-    peers: int | None = None
-    groups_adopted: int | None = None
-    stepped_down_to: Size | None = None
-    alone: str | None = None
-    role: str | None = None
-    proposals: int | None = None
-    proposals_kept: int | None = None
-    difficulty: float | None = None
-    pid: int | None = None
-    error: str | None = None
-    reward_trend: list[float] = []
-    """The mean reward over equal stretches of the run's history."""
-    card: Gpu | None = None
-
-
-class CopyReport(Value):
-    name: str
-    peer_id: str
-    state: str
-    gpu: str | None
-    ports: list[int]
-    kept_in: Path
-    kept: list[str]
-    """The files that are on this machine."""
-    starts: int | None = None
-    progress: int | None = None
-    numbers: dict[str, float] = {}
-    last_end: str | None = None
-    pid: int | None = None
-    error: str | None = None
-
-
-class HostReport(Value):
-    name: str
-    provider: str
-    state: str
-    rental_id: str | None
-    usd_per_hour: float
-    problem: str | None
-    gpus: list[Gpu]
-    nodes: list[NodeReport]
-    workloads: list[CopyReport] = []
-
-
-class Summary(Value):
-    name: str
-    state: str
-    hosts: int
-    nodes: int
-    usd_per_hour: float
-    usd_spent: float
-
-
-class Happening(Value):
-    at: float
-    text: str
-
-
-class FleetReport(Value):
-    name: str
-    state: str
-    usd_per_hour: float
-    usd_spent: float
-    ends_at: float | None
-    metrics_url: str | None
-    watcher_pid: int | None
-    sharing: Sharing
-    warnings: list[str]
-    incidents: list[Happening]
-    hosts: list[HostReport]
 
 
 def summarise(store: Store) -> Summary:

@@ -49,6 +49,8 @@ class Store:
         self.incidents = Table(ledger, name, "incident", Incident)
         self.ended_rentals = Table(ledger, name, "ended-rental", Rental, key="intent")
         self.bad_machines = Table(ledger, "", "bad-machine", BadMachine)  # all fleets share these
+        self._sound_keys: dict[bytes, Identity] = {}
+        """Checking an RSA key takes as long as making one."""
 
     def find(self) -> Fleet | None:
         fleet = self.fleets.get(self.name)
@@ -191,13 +193,14 @@ class Store:
             taken = on_disk + [node.name for node in self.nodes.all()]
             name = wanted_name if wanted_name and wanted_name not in taken else unused_name("node", taken)
             write_atomically(self.paths.identity(name), identity.file_bytes)
+            self._sound_keys[identity.file_bytes] = identity
             self.nodes.put(node := Node(name=name, peer_id=identity.peer_id))
         return node
 
     def identity(self, node: Node) -> Identity:
         path = self.paths.identity(node.name)
         try:
-            return Identity.parse(path.read_bytes())
+            return self._sound_keys.get(data := path.read_bytes()) or Identity.parse(data)
         except (OSError, ValueError) as error:
             raise FleetError(f"the identity {path} cannot be read: {error}; restore it from a backup") from error
 

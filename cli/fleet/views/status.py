@@ -9,7 +9,7 @@ from rich.text import Text
 
 from fleet import units
 from fleet.ops.sharing import Sharing
-from fleet.ops.status import CopyReport, FleetReport, HostReport, NodeReport, Summary
+from fleet.ops.status_types import CopyReport, FleetReport, HostReport, NodeReport, Summary
 from fleet.store import elsewhere
 from fleet.store.snapshots import WIDTH, Snapshot
 from fleet.views.offers import short_name

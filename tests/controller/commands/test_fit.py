@@ -125,6 +125,8 @@ def test_ansible_reaches_the_fleet_by_its_inventory_and_a_playbook_runs_once_on_
     path.write_text("- hosts: all\n  gather_facts: false\n  roles: [from_galaxy]\n")
     user.run("up", "--playbook", path)
     user.run("restart")
+    path.unlink()
+    user.run("restart")
     assert crowd.run("cat /home/h*/ran").split() == ["ran", "ran"]
     path.write_text(play.format("all", "echo it broke; exit 1"))
     assert "it broke" in user.run("up", code=1).stderr
