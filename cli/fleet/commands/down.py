@@ -18,7 +18,7 @@ def down(
     name: Name = DEFAULT_NAME,
     json: Json = False,
 ) -> None:
-    """Stop the nodes, bring their checkpoints home, and release what was rented."""
+    """Stop the nodes, bring their checkpoints home and end the bill."""
     from fleet import units
     from fleet.ops import choosing, identities, status
     from fleet.ops import down as operation

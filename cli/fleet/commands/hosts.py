@@ -91,7 +91,7 @@ def tunnel(
     name: Name = DEFAULT_NAME,
     json: Json = False,
 ) -> None:
-    """Bring a loopback port of a host to this machine's loopback, until Ctrl-C. By default, a workload's ports."""
+    """Bring a host's loopback port to this machine, until Ctrl-C. By default, a workload's ports."""
     import webbrowser
 
     from fleet.ops.tunnel import Tunnel, chosen_ports, listen_for
@@ -119,7 +119,7 @@ def inventory(
     name: Name = DEFAULT_NAME,
     json: Json = False,
 ) -> None:
-    """Print the fleet's hosts as a dynamic inventory for Ansible, with their keys and pinned host keys."""
+    """Print the hosts as a dynamic inventory for Ansible. It names their keys and pinned host keys."""
     from fleet.ops.inventory import for_ansible
     from fleet.store.fleets import Store
     from fleet.views.terminal import print_json

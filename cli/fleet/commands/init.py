@@ -9,7 +9,7 @@ from fleet.commands.options import DEFAULT_NAME, Json, Name
 
 
 def init(context: typer.Context, name: Name = DEFAULT_NAME, json: Json = False) -> None:
-    """Write a commented fleet.yaml here, unless there is one, and its schema for editors."""
+    """Write a commented fleet.yaml and its schema for editors. One that is there is kept."""
     from fleet.config import FLEET_YAML
     from fleet.ops.files import write_all
     from fleet.views import starter

@@ -102,7 +102,7 @@ def doctor(
     name: Name = DEFAULT_NAME,
     json: Json = False,
 ) -> None:
-    """Examine the fleet's hosts, or this machine, and say what would keep them from training."""
+    """Say what would keep the hosts from training. Without a fleet, it examines this machine."""
     from fleet import config
     from fleet.ops import doctor as operation
     from fleet.store.fleets import Store

@@ -60,7 +60,7 @@ def offers(
     name: Annotated[Text, option("Only offers that can run this fleet's job.", "TEXT")] = None,
     json: Json = False,
 ) -> None:
-    """List the GPUs for rent that can run the job, cheapest first, with the disk that it needs in the price."""
+    """List the GPUs for rent that can run the job, cheapest first. A price includes the disk that it needs."""
     flags = {key: value for key, value in locals().items() if key not in ("name", "json")}
 
     from fleet import config
@@ -79,7 +79,7 @@ def offers(
 
 
 def cost(name: OneFleet = None, json: Json = False) -> None:
-    """Show what was spent, by fleet, host and day, and how long each balance will last."""
+    """Show what was spent, and how long each balance will last."""
     from fleet.ops import cost as operation
     from fleet.views import money, terminal
 

@@ -35,7 +35,7 @@ def _take(name: str, node: str | None, latest: bool) -> tuple["Store", "Saved"]:
 
 
 def runs(name: Name = DEFAULT_NAME, json: Json = False) -> None:
-    """List past and present runs, with what is saved of each on this machine."""
+    """List past and present runs, and what is saved of each."""
     from fleet.ops.results.runs import describe, every_run
     from fleet.store.fleets import Store
     from fleet.views import results, terminal
@@ -63,7 +63,7 @@ def evaluate(
     name: Name = DEFAULT_NAME,
     json: Json = False,
 ) -> None:
-    """Have the nodes and their untrained base models sit the same held-out exam, and rank them."""
+    """Rank the nodes and their base models on one held-out exam."""
     from fleet.ops.results.judge import Judge
     from fleet.ops.results.runs import choose
     from fleet.store.fleets import Store
@@ -88,7 +88,7 @@ def export(
     name: Name = DEFAULT_NAME,
     json: Json = False,
 ) -> None:
-    """Write a trained model for peft, for transformers, or for llama.cpp and Ollama (Q4_K_M by default)."""
+    """Write a trained model as an adapter, merged or as a GGUF. A GGUF is Q4_K_M by default."""
     from fleet.config import checked
     from fleet.ops.results import export as operation
     from fleet.views.progress import Progress

@@ -45,7 +45,7 @@ def dashboard(
     name: Annotated[str | None, option("Open on this fleet. All fleets are scraped.", "TEXT")] = None,
     json: Json = False,
 ) -> None:
-    """Start Prometheus and Grafana on loopback with Docker Compose, ready to look at."""
+    """Start Prometheus and Grafana on loopback, with Docker Compose."""
     from fleet.ops import dashboard as operation
     from fleet.store.fleets import Store
     from fleet.views.progress import Progress
@@ -72,7 +72,7 @@ def report(
     name: Name = DEFAULT_NAME,
     json: Json = False,
 ) -> None:
-    """Write one HTML page with the reward, accuracy and cost curves and the incidents."""
+    """Write one HTML page of reward, accuracy, cost and incidents."""
     from fleet.ops import files
     from fleet.ops.report import gather
     from fleet.store.fleets import Store

@@ -61,7 +61,8 @@ class Store:
     def fleet(self) -> Fleet:
         if fleet := self.find():
             return fleet
-        raise BadInput(f"there is no fleet named {self.name!r}; `fleet list` shows those that exist{elsewhere.hint()}")
+        remedy = "`fleet up` starts one, and `fleet list` shows those that exist"
+        raise BadInput(f"there is no fleet named {self.name!r}; {remedy}{elsewhere.hint()}")
 
     def create(self) -> Fleet:
         with self.transaction():
