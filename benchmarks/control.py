@@ -104,12 +104,15 @@ def end_the_watcher(user: User) -> None:
 
 
 def load_of(watcher: psutil.Process) -> dict[str, float]:
+    """Each twelfth of the time is printed."""
     watcher.cpu_percent()
-    time.sleep(WATCHED_SECONDS / 2)
-    halfway = watcher.memory_info().rss
-    time.sleep(WATCHED_SECONDS / 2)
-    megabytes = {"watcher_mb_halfway": halfway // 10**6, "watcher_mb": watcher.memory_info().rss // 10**6}
-    return {"watcher_cores": round(watcher.cpu_percent() / 100, 3), **megabytes}
+    cores, megabytes = [], []
+    for _ in range(12):
+        time.sleep(WATCHED_SECONDS / 12)
+        cores.append(watcher.cpu_percent() / 100)
+        megabytes.append(watcher.memory_info().rss // 10**6)
+        print(f"watcher cores={cores[-1]:.3f} mb={megabytes[-1]}", flush=True)
+    return {"watcher_cores": round(statistics.fmean(cores), 3), "watcher_mb": max(megabytes)}
 
 
 def measure(user: User, count: int, model: Path) -> dict[str, float]:

@@ -1,5 +1,7 @@
 """What the watcher measures and remembers. All of it is stored, and bounded."""
 
+from dataclasses import dataclass
+
 from fleet_node.contract.value import Value
 
 
@@ -38,7 +40,10 @@ class Checkup(Value):
     """The folders of nodes whose running containers no longer see their card."""
 
 
-class Point(Value):
+@dataclass(frozen=True, slots=True)
+class Point:
+    """No Value, which takes five times the memory: a watcher holds 256 of these for each run."""
+
     step: int
     reward: float | None
     accuracy: float | None

@@ -11,7 +11,7 @@ LOG = "output.log"
 # A process id may have been reused since its file was written, so the command line must name the folder too.
 _ALIVE = """
     alive() {
-        pid=$(cat "$folder/$1.pid" 2>/dev/null) || return 1
+        { read -r pid <"$folder/$1.pid" && kill -0 "$pid"; } 2>/dev/null || return 1
         { tr '\\0' ' ' <"/proc/$pid/cmdline" || ps -ww -o args= -p "$pid"; } 2>/dev/null | grep -qF "$folder"
     }
     wait_until_gone() {

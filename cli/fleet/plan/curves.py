@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fleet.readings import Point
 from fleet_node.contract.status import Progress
@@ -34,7 +35,7 @@ def reward_trend(points: Sequence[Point], count: int) -> list[float]:
 
 def _merged(points: Sequence[Point]) -> Point:
     rewards = [(point.reward, 1) for point in points if point.reward is not None]
-    return points[-1].but(reward=_mean(rewards) if rewards else None)
+    return replace(points[-1], reward=_mean(rewards) if rewards else None)
 
 
 def _mean(weighted: Sequence[tuple[float, int]]) -> float:
