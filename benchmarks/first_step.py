@@ -21,7 +21,10 @@ import json, re, datasets, peft, trl
 rows, settings = json.load(open("/problems.json"))
 def reward(completions, answer, **_):
     return [float(re.findall(r"-?\\d+", one[0]["content"])[-1:] == [right]) for one, right in zip(completions, answer)]
-config = trl.GRPOConfig("out", **settings, per_device_train_batch_size=32, max_steps=1, use_cpu=True)
+# Without these, TRL's default of bf16 takes minutes for a step.
+has_bf16 = bool(re.search("avx512_bf16|amx_bf16", open("/proc/cpuinfo").read()))
+settings["per_device_train_batch_size"] = 32
+config = trl.GRPOConfig("out", **settings, max_steps=1, use_cpu=True, bf16=has_bf16)
 config.model_init_kwargs = {"use_kernels": False}  # the lock has no kernels
 lora = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
 model = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -32,5 +32,9 @@ mkdir -p "$env/installed"
 for lock; do : >"$env/installed/$lock"; done
 wait
 if [ -n "${FLEET_FETCH:-}" ]; then  # a node imports these after torch, and then finds them compiled
-    "$env/bin/python" -c 'import sympy, scipy.optimize, networkx, jinja2, huggingface_hub.hf_api' </dev/null >/dev/null 2>&1 &
+    (
+        cd "$env"/lib/*/site-packages
+        "$env/bin/python" -c 'import sympy, scipy.optimize, networkx, jinja2, huggingface_hub.hf_api'
+        "$env/bin/python" -m compileall peft accelerate hivemind
+    ) </dev/null >/dev/null 2>&1 &
 fi

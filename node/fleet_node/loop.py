@@ -76,7 +76,7 @@ class Node:
 
     def iterate(self) -> None:
         before, self.pool.appetite = self.progress, FOREIGN_GROUPS_EACH * self.size.groups
-        if before.step:  # the first step does not wait for it, so that `up` soon knows whether the host can train
+        if before.updates:  # the first update does not wait for this exam, so a host that cannot train is soon known
             self.progress = before = self._with_first_accuracy()
         if self.roles:
             self.progress = before = self.roles.attend(before)

@@ -16,7 +16,7 @@ import uv
 from tests.rig.image import SITECUSTOMIZE, VARIABLES, archive, base_image, stocked_image
 from tests.rig.tools import CACHE, SIDE_BY_SIDE, UV_CACHE, require, until
 
-ON_DISK = ("/usr", "/etc", "/opt")
+ON_DISK = ("/usr/bin", "/usr/lib", "/usr/local", "/usr/share", "/etc", "/opt")
 """Volumes for a host that is timed, because the engine's own file system may be slow."""
 SHUT = ("ct direction reply accept", "tcp dport != 22 drop")
 """Firewall rules that leave only SSH open."""
