@@ -70,13 +70,13 @@ def _train(node: Node, reporter: Reporter) -> None:
     while not node.is_finished:
         try:
             node.answer_the_judge(lambda _: reporter.note(examined_at=time.time(), checkpoint_step=node.saved_step))
-            began = time.monotonic()
+            began, first_accuracy = time.monotonic(), node.progress.first_accuracy
             node.iterate()
         except torch.OutOfMemoryError as error:
             node.step_down(error)
             continue
         ended, progress = time.monotonic(), node.progress
-        if ended >= save_due:
+        if ended >= save_due or progress.first_accuracy != first_accuracy:
             node.save()
             save_due = ended + max(CHECKPOINT_SECONDS, 20 * (time.monotonic() - ended))  # at most 5% of the time
         reporter.note(

@@ -62,6 +62,7 @@ def test_the_wheel_rents_uploads_a_gated_model_trains_and_releases(tmp_path, rep
         user.has_key(rig.key)
         user.has_account(market)
         user.environment |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(user.home / "hub")}
+        user.environment.pop("HF_HUB_ETAG_TIMEOUT", None)  # over plain HTTP, httpcore2 2.19 overflows on a huge one
         up = ["up", "--provider", "octa", "--yes", "--device", "cpu", "--task", "arithmetic", "--model", hub.name]
         assert "is gated" in user.run(*up, code=2).stderr and not market.orders
 

@@ -259,8 +259,10 @@ def test_of_a_peers_group_only_the_likely_tokens_of_the_better_rollouts_are_trai
 
 def test_the_first_accuracy_is_the_base_models_though_its_exam_follows_the_first_update(start):
     untouched, node = start().sit_exam(), start()
-    node.iterate()
-    assert node.progress.updates and node.progress.accuracy is None
+    node.training = node.training.but(eval_steps=1000)
+    while not node.progress.updates:
+        node.iterate()
+    assert node.progress.accuracy is None
     for parameter in node.learner.parameters.values():
         parameter.data.normal_()
 

@@ -21,7 +21,9 @@ ON_DISK = ("/usr/bin", "/usr/lib", "/usr/local", "/usr/share", "/etc", "/opt")
 SHUT = ("ct direction reply accept", "tcp dport != 22 drop")
 """Firewall rules that leave only SSH open."""
 _START = """
-    ssh-keygen -A >/dev/null
+    for kind in ed25519 ecdsa; do  # an RSA key takes a second to make
+        [ -e /etc/ssh/ssh_host_${kind}_key ] || ssh-keygen -q -t $kind -N '' -f /etc/ssh/ssh_host_${kind}_key
+    done
     id alice >/dev/null 2>&1 || useradd --create-home --password '*' --shell /bin/bash alice
     for mount in $(awk '$3 ~ /^cgroup/ || $2 == "/sys/fs/cgroup" {print $2}' /proc/mounts); do
         mount -o remount,rw,bind "$mount" 2>/dev/null

@@ -22,7 +22,7 @@ import sys
 if sys.orig_argv[1:4] == ["-P", "-m", "fleet_node"]:
     import logging, time
 
-    logging.getLogger("fleet_node.life").addFilter(lambda line: time.sleep(0.5 * line.msg.startswith("step ")) or True)
+    logging.getLogger("fleet_node.life").addFilter(lambda line: time.sleep(0.7 * line.msg.startswith("step ")) or True)
 """
 """A sitecustomize.py, with which a node rests after each step. A tiny model would take a core for 20 steps a second."""
 
@@ -73,8 +73,7 @@ def until(condition, what, seconds=240):
     deadline = (asked := time.monotonic()) + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(
-            min(max(0.25, 3 * (time.monotonic() - asked)), 2)
-        )  # a costly question would starve what it is waiting for
+        # A costly question would starve what it is waiting for.
+        time.sleep(min(max(0.25, 5 * (time.monotonic() - asked)), 4))
         asked = time.monotonic()
     return value

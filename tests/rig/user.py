@@ -7,11 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+from fleet import assets
 from fleet_node.contract.files import write_atomically
 from tests.rig.tools import CACHE, PACE, UV_CACHE, until
 
 NOWHERE = "http://127.0.0.1:9"
 NO_MARKETS = dict.fromkeys(["OCTA_API_URL", "QUICKPOD_BASE_URL", "VAST_URL", "RUNPOD_API_BASE_URL"], NOWHERE)
+_PYTHON = "python{}.{}".format(*sys.version_info)
+_NODES_PACKAGES = CACHE / "envs" / assets.environment_name("cu13") / "lib" / _PYTHON / "site-packages"
 
 
 class User:
@@ -21,8 +24,8 @@ class User:
         for path in (self.home, self.folder, self.state / "host", CACHE / "envs"):
             path.mkdir(parents=True, exist_ok=True)
         (self.state / "host/envs").symlink_to(CACHE / "envs")
-        for packages in CACHE.glob("envs/cu*/lib/*/site-packages"):
-            write_atomically(packages / "sitecustomize.py", PACE.encode(), durable=False)
+        _NODES_PACKAGES.mkdir(parents=True, exist_ok=True)
+        write_atomically(_NODES_PACKAGES / "sitecustomize.py", PACE.encode(), durable=False)
         unwanted = re.compile(
             r"OCTA_|QUICKPOD_|VAST_|RUNPOD_|FLEET_|XDG_|SSH_|HF_TOKEN|WANDB_|PYTHONDONTWRITEBYTECODE|FORCE_COLOR"
         )
