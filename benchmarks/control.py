@@ -1,6 +1,6 @@
 """fleet's commands beside pyinfra and Ansible on the same real sshd hosts, and a bare host's first step.
 
-It needs what the test rig does. ONLY=commands or ONLY=first_step runs one half.
+It needs what the test rig does. ONLY=commands or ONLY=first_step runs one half, and HOSTS=256 one size.
 """
 
 import contextlib
@@ -29,6 +29,7 @@ from tests.rig.user import User
 
 SIZES = [(1, 0), (32, 0), (32, 100), (256, 0)]
 """Hosts, and the round trip in milliseconds."""
+SIZES = [size for size in SIZES if os.environ.get("HOSTS") in (None, str(size[0]))]
 WATCHED_SECONDS = int(os.environ.get("WATCHED_SECONDS", 120))
 BIN = Path(sys.executable).parent
 DEPLOY = """
@@ -145,7 +146,8 @@ def measure(user: User, count: int, model: Path) -> dict[str, float]:
     for command in (["list"], ["runs"], ["logs"], ["exec", "true"], ["doctor"], ["report"], ["inventory"]):
         found[command[0]] = seconds(user, fleet, *command, times=1)
     found["status_cold"] = seconds(user, fleet, "status", times=times, before=lambda: end_the_watcher(user))
-    found["down"] = seconds(user, fleet, "down", "--discard", times=1)
+    print(f"hosts={count}", *(f"{what}={value}" for what, value in found.items()), flush=True)
+    print("down", seconds(user, fleet, "down", "--discard", times=1), sep="=", flush=True)
     return found
 
 
@@ -157,8 +159,8 @@ def command_ratios(rig: Rig, folder: Path) -> dict[str, float]:
                 typer = seconds(user, sys.executable, "-c", "import typer", times=21)
                 usage = seconds(user, user.program, "--help", times=21)
                 print(f"import_typer={typer} help={usage}")
-            found[count, delay_ms] = figures = measure(user, count, model)
-        print(f"hosts={count} delay_ms={delay_ms}", *(f"{what}={value}" for what, value in figures.items()), flush=True)
+            print(f"delay_ms={delay_ms}", flush=True)
+            found[count, delay_ms] = measure(user, count, model)
     pairs = {"status": "pyinfra_command", "status_cold": "ansible", "up_noop": "pyinfra_noop"}
     sizes = {"": (32, 0), "_1": (1, 0), "_delayed": (32, 100), "_256": (256, 0)}
     return {

@@ -4,6 +4,7 @@ Two cores cannot train on them all, so their nodes are stand-ins that do nothing
 """
 
 import asyncio
+import contextlib
 import multiprocessing
 
 from fleet import assets
@@ -57,8 +58,9 @@ def start_crowd(rig, count):
 
 async def _carry(reader, writer, seconds):
     loop = asyncio.get_running_loop()
-    while data := await reader.read(65536):
-        loop.call_later(seconds, writer.write, data)
+    with contextlib.suppress(OSError):
+        while data := await reader.read(65536):
+            loop.call_later(seconds, writer.write, data)
     await asyncio.sleep(seconds + 0.01)
     writer.close()
 
@@ -68,7 +70,7 @@ async def _delay(port, address, seconds):
         await asyncio.sleep(seconds)
         their_reader, their_writer = await asyncio.open_connection(address, 22)
         ways = _carry(reader, their_writer, seconds / 2), _carry(their_reader, writer, seconds / 2)
-        await asyncio.gather(*ways, return_exceptions=True)
+        await asyncio.gather(*ways)
 
     await (await asyncio.start_server(connect, "127.0.0.1", port, backlog=1024)).serve_forever()
 

@@ -15,6 +15,7 @@ from fleet.hosts.runtime import Runtime
 from fleet.hosts.supervisor import SupervisorRuntime
 from fleet.model import Facts, Host, Node, Observation, RuntimeName
 from fleet.ops import history
+from fleet.ops.survey import slowness
 from fleet.settings import Address
 from fleet.store.fleets import Store
 from fleet_node.contract.roster import DOOR_PORT
@@ -53,7 +54,8 @@ def _connect(store: Store, host: Host, seconds: float) -> Link:
 
 
 class Machine:
-    def __init__(self, store: Store, host: Host, seconds: float = CONNECT_SECONDS) -> None:
+    def __init__(self, store: Store, host: Host, seconds: float | None = None) -> None:
+        seconds = seconds or CONNECT_SECONDS * slowness(len(store.hosts.all()))  # hundreds of logins slow each other
         self.store, self.host, self._seconds = store, host, seconds
         self._open = contextlib.ExitStack()
         self.link = self._open.enter_context(_connect(store, host, seconds))

@@ -19,7 +19,7 @@ class Surveyed:
 
 
 def slowness(hosts: int) -> float:
-    """Beyond 64 hosts, each is polled less often, down to a quarter."""
+    """Beyond 64 hosts, each is polled less often and waited for longer, by up to four times."""
     return min(4.0, max(1.0, hosts / 64))
 
 
