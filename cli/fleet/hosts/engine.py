@@ -4,6 +4,7 @@ import contextlib
 import io
 import socket
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ from fleet.hosts.link import Link, Pipe, hang_up, serve, splice
 from fleet.model import Software
 
 _TIMEOUT_SECONDS = 30 * 60  # committing a layer of several gigabytes says nothing for minutes
+_SESSION_TRIES = 6
 
 
 class _WithoutCredentials(docker.APIClient):
@@ -39,9 +41,13 @@ def remote_engine(link: Link, sudo: bool) -> Iterator[docker.APIClient]:
 
     def carry(connection: Pipe) -> None:
         script = f"PATH=$PATH:/snap/bin; exec {'sudo -n ' * sudo}docker system dial-stdio"
-        with contextlib.closing(connection), contextlib.suppress(HostError), link.open(script) as command:
-            command.pipe.settimeout(None)
-            splice(connection, command.pipe)
+        with contextlib.closing(connection):
+            for _ in range(_SESSION_TRIES):  # nothing has been sent on until a session opens, so it is safe
+                with contextlib.suppress(HostError), link.open(script) as command:
+                    command.pipe.settimeout(None)
+                    splice(connection, command.pipe)
+                    return
+                time.sleep(0.5)
 
     with tempfile.TemporaryDirectory(prefix="fleet-", dir="/tmp") as folder, contextlib.ExitStack() as stack:
         listener = socket.create_server(f"{folder}/docker", family=socket.AF_UNIX)
