@@ -9,10 +9,12 @@ from fleet.hosts.runtime import STOP_SECONDS, Process
 
 LOG = "output.log"
 # A process id may have been reused since its file was written, so the command line must name the folder too.
+# ps is only for macOS: on Linux it reads every process to find one.
 _ALIVE = """
     alive() {
         { read -r pid <"$folder/$1.pid" && kill -0 "$pid"; } 2>/dev/null || return 1
-        { tr '\\0' ' ' <"/proc/$pid/cmdline" || ps -ww -o args= -p "$pid"; } 2>/dev/null | grep -qF "$folder"
+        if [ -d /proc/self ]; then grep -qsF "$folder" "/proc/$pid/cmdline"; return; fi
+        ps -ww -o args= -p "$pid" | grep -qF "$folder"
     }
     wait_until_gone() {
         tries=$(($2 * 10))
