@@ -4,7 +4,6 @@ import contextlib
 import io
 import socket
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -15,11 +14,10 @@ import urllib3
 
 from fleet import assets
 from fleet.errors import HostError
-from fleet.hosts.link import Link, Pipe, hang_up, serve, splice
+from fleet.hosts.link import CHUNK_BYTES, Link, Pipe, hang_up, serve, splice
 from fleet.model import Software
 
 _TIMEOUT_SECONDS = 30 * 60  # committing a layer of several gigabytes says nothing for minutes
-_SESSION_TRIES = 6
 
 
 class _WithoutCredentials(docker.APIClient):
@@ -35,19 +33,26 @@ def explained() -> Iterator[None]:
         raise HostError(f"Docker failed: {getattr(error, 'explanation', None) or error}") from error
 
 
+def _refuse(connection: Pipe, error: HostError) -> None:
+    """In HTTP, or the SDK would say only that its connection was reset."""
+    connection.sendall(f"HTTP/1.0 502 Bad Gateway\r\n\r\n{error}".encode())
+    connection.shutdown(socket.SHUT_WR)
+    while connection.recv(CHUNK_BYTES):
+        pass
+
+
 @contextlib.contextmanager
 def remote_engine(link: Link, sudo: bool) -> Iterator[docker.APIClient]:
     """The SDK talks to a private socket here, and each connection is piped to the engine through the link."""
 
     def carry(connection: Pipe) -> None:
         script = f"PATH=$PATH:/snap/bin; exec {'sudo -n ' * sudo}docker system dial-stdio"
-        with contextlib.closing(connection):
-            for _ in range(_SESSION_TRIES):  # nothing has been sent on until a session opens, so it is safe
-                with contextlib.suppress(HostError), link.open(script) as command:
-                    command.pipe.settimeout(None)
+        with contextlib.closing(connection), contextlib.suppress(OSError):
+            try:
+                with link.open(script) as command:
                     splice(connection, command.pipe)
-                    return
-                time.sleep(0.5)
+            except HostError as error:
+                _refuse(connection, error)
 
     with tempfile.TemporaryDirectory(prefix="fleet-", dir="/tmp") as folder, contextlib.ExitStack() as stack:
         listener = socket.create_server(f"{folder}/docker", family=socket.AF_UNIX)
@@ -57,6 +62,7 @@ def remote_engine(link: Link, sudo: bool) -> Iterator[docker.APIClient]:
             client = _WithoutCredentials(f"unix://{folder}/docker", version="auto", timeout=_TIMEOUT_SECONDS)
         # The SDK would keep a connection open for each URL, and sshd allows only ten sessions on one link.
         client.headers["Connection"] = "close"
+        client.close()  # only the connection that asked for the version
         yield stack.enter_context(client)
 
 

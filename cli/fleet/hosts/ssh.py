@@ -4,6 +4,7 @@ import contextlib
 import logging
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 import fabric
@@ -106,9 +107,24 @@ class SshLink(Link):
                 return f"its proxy said: {said[-300:]}"
         return getattr(error, "strerror", None) or str(error) or "the connection was closed"
 
+    def _session(self) -> paramiko.Channel:
+        """sshd allows only so many at once, and counts one until its process has ended."""
+        deadline = time.monotonic() + self._seconds
+        while True:
+            try:
+                return self._transport.open_session(timeout=self._seconds)
+            except paramiko.SSHException as error:
+                if not self._transport.is_active():
+                    raise
+                if time.monotonic() >= deadline:
+                    cause = "its sshd refuses another session (MaxSessions)"
+                    is_refused = isinstance(error, paramiko.ChannelException)
+                    raise Unreachable(cause if is_refused else "it did not answer in time") from error
+                time.sleep(0.1)
+
     def _shell(self) -> Shell:
         try:
-            channel = self._transport.open_session(timeout=self._seconds)
+            channel = self._session()
             # paramiko waits for ever for the reply to this request.
             watchdog = threading.Timer(self._seconds, self.close)
             watchdog.daemon = True

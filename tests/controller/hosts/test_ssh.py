@@ -6,11 +6,13 @@ import threading
 
 import pytest
 
-from fleet.errors import HostError, LoginRefused
+from fleet.errors import HostError, LoginRefused, Unreachable
 from fleet.hosts.ansible import run_playbook
+from fleet.hosts.engine import remote_engine
 from fleet.hosts.link import hang_up, serve, splice
 from fleet.hosts.ssh import SshLink
 from fleet.hosts.ssh_target import Target
+from fleet.ops.parallel import in_background
 from fleet.settings import Address
 from tests.rig.hosts import make_key
 from tests.rig.tools import until
@@ -118,3 +120,19 @@ def test_a_user_without_sudo_whose_home_has_spaces_gets_packages_and_runs_a_prog
     user.run("up", "--host", host.address("bob"), "--ssh-key", rig.key, "--run", "pwd; exec sleep 999")
     until(lambda: "/home/Bob Smith/.fleet/" in user.run("logs").stdout, "the program has spoken")
     user.run("down")
+
+
+def test_a_session_waits_its_turn_and_a_refusal_is_named(rig, tmp_path):
+    target = Target.resolve(Address.parse(rig.start(sshd="MaxSessions 1").address()), rig.key, tmp_path, None)
+    with SshLink(target, 30) as link:
+        with link.open("sleep 0.5; echo first") as first:
+            second = in_background(lambda: link.run("echo second"))
+            assert first.finish() == b"first\n"
+        assert second.result() == "second\n"
+
+        with link.open("cat"):
+            link._seconds = 1
+            with pytest.raises(Unreachable, match="MaxSessions"):
+                link.run(":")
+            with pytest.raises(HostError, match=r"Docker failed.*MaxSessions"), remote_engine(link, sudo=False):
+                pass
