@@ -101,7 +101,8 @@ class Node:
                 groups_adopted=before.groups_adopted + len(adopted) * (updates[1] is not None),
             )
         if self.progress.step % self.training.eval_steps == 0 or self.is_finished:
-            self.progress = self._with_first_accuracy().but(accuracy=(accuracy := self.sit_exam()))
+            self.progress = self._with_first_accuracy()
+            self.progress = self.progress.but(accuracy=(accuracy := self.sit_exam()))
             self.keep_if_best(accuracy)
 
     def _with_first_accuracy(self) -> Progress:

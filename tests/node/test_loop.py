@@ -1,5 +1,6 @@
 import itertools
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -269,3 +270,12 @@ def test_the_first_accuracy_is_the_base_models_though_its_exam_follows_the_first
     node.iterate()
 
     assert node.progress.first_accuracy == node.progress.accuracy == untouched != node.sit_exam()
+
+
+def test_the_base_models_exam_is_kept_when_the_next_exam_is_interrupted(start, monkeypatch):
+    node = start()
+    node.training = node.training.but(eval_steps=1)
+    monkeypatch.setattr(node, "sit_exam", Mock(side_effect=[0.25, Interrupted]))
+    with pytest.raises(Interrupted):
+        node.iterate()
+    assert node.progress.first_accuracy == 0.25
