@@ -42,7 +42,7 @@ class Checkup(Value):
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """No Value, which takes five times the memory: a watcher holds 256 of these for each run."""
+    """No Value, which takes several times the memory: a watcher holds 256 of these for each run."""
 
     step: int
     reward: float | None

@@ -55,7 +55,7 @@ def _connect(store: Store, host: Host, seconds: float) -> Link:
 
 class Machine:
     def __init__(self, store: Store, host: Host, seconds: float | None = None) -> None:
-        seconds = seconds or CONNECT_SECONDS * slowness(len(store.hosts.all()))  # hundreds of logins slow each other
+        seconds = seconds or CONNECT_SECONDS * slowness(store.hosts.count())  # hundreds of logins slow each other
         self.store, self.host, self._seconds = store, host, seconds
         self._open = contextlib.ExitStack()
         self.link = self._open.enter_context(_connect(store, host, seconds))

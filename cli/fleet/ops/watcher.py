@@ -52,7 +52,7 @@ def has_token(store: Store, token: str) -> bool:
 
 
 def is_wanted(store: Store, token: str) -> bool:
-    return has_token(store, token) and (store.fleet().active or bool(store.hosts.all()))
+    return has_token(store, token) and (store.fleet().active or bool(store.hosts.count()))
 
 
 def announce(store: Store, running: Running) -> None:
@@ -75,7 +75,7 @@ def find(store: Store) -> Running | None:
 
 
 def is_needed(store: Store) -> bool:
-    return bool(store.hosts.all() or ((fleet := store.find()) and fleet.vacancy))
+    return bool(store.hosts.count() or ((fleet := store.find()) and fleet.vacancy))
 
 
 def is_missing(store: Store) -> bool:

@@ -95,6 +95,10 @@ class Table(Generic[Record]):
     def all(self) -> list[Record]:
         return self._select("ORDER BY rowid")
 
+    def count(self) -> int:
+        [(count,)] = self._ledger.execute("SELECT count(*) FROM records WHERE kind = ? AND fleet = ?", *self._scope)
+        return int(count)
+
     def get(self, name: str) -> Record | None:
         return next(iter(self._select("AND name = ?", name)), None)
 

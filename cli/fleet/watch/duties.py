@@ -43,7 +43,7 @@ class Duties:
         self._bridge, self._awake, self._bandwidth = Bridge(), Awake(), Bandwidth()
         self._herald, self._outlets = Herald(store, self.health), Outlets(store)
         self._pollers: dict[str, Poller] = {}
-        self._gives_way_until = time.monotonic() + looking.patience(len(store.hosts.all()))
+        self._gives_way_until = time.monotonic() + looking.patience(store.hosts.count())
         self._slowness = 1.0
         self._running: dict[str, tuple[Future[None], float]] = {}
         self._moves: set[Hashable] = set()
@@ -90,7 +90,7 @@ class Duties:
                     return
         self._pollers = {name: poller for name, poller in self._pollers.items() if poller.is_alive()}
         placed = self._store.placed_nodes()
-        self._slowness = slowness(len(self._store.hosts.all()))
+        self._slowness = slowness(self._store.hosts.count())
         self._bridge.keep_current(self._store.hosts.all(), placed, self._swarm_keys())
         for name in placed.keys() - self._pollers.keys():
             self._pollers[name] = Poller(self._store, name, self._bridge, self._bandwidth, lambda: self._slowness)
