@@ -41,6 +41,21 @@ for n in range(4):
     files.put(src=StringIO(f"file {n}\\n"), dest=f"deploy/{n}/file")
     files.line(path=f"deploy/{n}/lines", line=f"line {n}")
 """
+LOGINS = """
+import runpy, socket, paramiko
+from concurrent.futures import ThreadPoolExecutor
+
+def log_in(name, host):
+    (line := socket.create_connection((host["ssh_hostname"], host["ssh_port"]))).setsockopt(6, socket.TCP_NODELAY, 1)
+    with paramiko.Transport(line) as transport:
+        transport.connect(username=name, pkey=paramiko.PKey.from_path(host["ssh_key"]))
+        (session := transport.open_session()).exec_command("true")
+        assert session.recv_exit_status() == 0
+
+hosts = runpy.run_path("hosts.py")["hosts"]
+list(ThreadPoolExecutor(len(hosts)).map(log_in, *zip(*hosts)))
+"""
+"""The least that any look at the hosts can cost: no configuration, no check of host keys and no output."""
 
 
 def pyinfra() -> Path:
@@ -124,6 +139,7 @@ def measure(user: User, count: int, model: Path) -> dict[str, float]:
         "pyinfra_command": seconds(user, *peer, "exec", "--", "true", times=times),
         "pyinfra_noop": seconds(user, *peer, "deploy.py", times=times),
         "ansible": seconds(user, BIN / "ansible", "all", "-i", "hosts.ini", "-m", "command", "-a", "true", times=times),
+        "bare_logins": seconds(user, sys.executable, "-c", LOGINS, times=times),
     }
     up = [
         fleet,
