@@ -42,8 +42,8 @@ def test_a_newer_ledger_is_refused():
         Store("default")
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_an_earlier_ledger_opens_whole(version):
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_released_ledger_opens_whole(version):
     with contextlib.closing(sqlite3.connect(paths.state_folder() / "ledger.db")) as db:
         db.executescript(Path(__file__).with_name(f"ledger-{version}.sql").read_text())
         written = [(kind, json.loads(text)) for kind, text in db.execute("SELECT kind, json FROM records")]
@@ -56,8 +56,10 @@ def test_an_earlier_ledger_opens_whole(version):
     store = Store("default")
     tables = {"fleet": store.fleets, "host": store.hosts, "node": store.nodes}
     tables |= {"observation": store.observations, "ended-rental": store.ended_rentals}
-    for kind, table in tables.items():
-        records = [record.model_dump(mode="json") for record in table.all()]
+    tables |= {"curve": store.curves, "vitals": store.vitals, "incident": store.incidents, "pushed": store.pushes}
+    assert len(written) >= 6
+    for kind in dict(written):
+        records = [record.model_dump(mode="json") for record in tables[kind].all()]
         assert records and holds(records, [record for its_kind, record in written if its_kind == kind])
     assert store.usd_per_hour() == 0.103 and store.usd_spent(1798772400) == 0.35
     assert store.fleet().renting_since == store.rentals()[0].created_at
