@@ -4,6 +4,7 @@ A host's nodes form a ring, and so do the hosts, through the watcher's bridge. N
 """
 
 import bisect
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
@@ -26,12 +27,12 @@ def successors(name: str, ring: Sequence[str]) -> list[str]:
 
 def doors(hosts: Iterable[Host], placed: Mapping[str, Sequence[Node]]) -> dict[str, Door]:
     """By host. Each leads to the host's first node."""
-    found = [
+    found = (
         (host.name, Door(peer_id=nodes[0].peer_id, address=host.door.host, port=host.door.port))
         for host in hosts
         if host.door and (nodes := [node for node in placed.get(host.name, ()) if node.run])
-    ]
-    return dict(found[:MOST_DOORS])
+    )
+    return dict(itertools.islice(found, MOST_DOORS))
 
 
 def way(host_of: Mapping[str, str], entered: Mapping[str, Collection[str]]) -> Way:
