@@ -37,6 +37,6 @@ $(UV): node/locks/uv.txt
 
 .venv/ready: $(UV) $(LOCKS) pyproject.toml
 	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv
-	$(UV) pip sync --quiet --python .venv --require-hashes $(LOCKS)
+	$(UV) pip sync --quiet --python .venv --compile-bytecode --require-hashes $(LOCKS)
 	$(UV) pip install --quiet --python .venv --no-deps --editable .
 	touch $@

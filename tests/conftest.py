@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import signal
@@ -28,6 +29,10 @@ def pytest_collection_modifyitems(items):
     long.sort(key=lambda item: _LONG.index(item.path.stem) if item.path.stem in _LONG else len(_LONG))
     short = [item for item in items if item not in long]
     items[:] = [item for pair in itertools.zip_longest(long, short) for item in pair if item]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would go through all that torch and transformers have loaded
 
 
 @pytest.fixture(autouse=True)

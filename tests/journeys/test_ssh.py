@@ -71,8 +71,9 @@ def test_docker_is_installed_and_nodes_run_as_containers(user, rig, tiny):
         host.run("apt-get -qq install docker-registry")
         host.run(f"echo '{REGISTRY}' >/tmp/registry.yml; setsid -f docker-registry serve /tmp/registry.yml &>/dev/null")
         until(lambda: host.succeeds("</dev/tcp/127.0.0.1/5000"), "the registry listens")
-        push_image(engine, rig.image, "127.0.0.1:5000/me/node:1", print)  # the small one: torch takes minutes to push
-        host.run("docker rmi 127.0.0.1:5000/me/node:1")
+        host.run("tar -c /etc/hostname | docker import - small")  # torch takes minutes to push
+        push_image(engine, "small", "127.0.0.1:5000/me/node:1", print)
+        host.run("docker rmi small 127.0.0.1:5000/me/node:1")
         pull_image(engine, "127.0.0.1:5000/me/node:1", print)
         assert has_image(engine, "127.0.0.1:5000/me/node:1")
 
