@@ -61,8 +61,7 @@ def test_the_wheel_rents_uploads_a_gated_model_trains_and_releases(tmp_path, rep
     with contextlib.closing(Octa([Machine("AAAA-AAAA-1", 0.1)], rig)) as market, Hub(tiny_model) as hub:
         user.has_key(rig.key)
         user.has_account(market)
-        user.environment |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(user.home / "hub")}
-        user.environment.pop("HF_HUB_ETAG_TIMEOUT", None)  # over plain HTTP, httpcore2 2.19 overflows on a huge one
+        user.environment |= hub.environment | {"HF_HOME": str(user.home / "hub")}
         up = ["up", "--provider", "octa", "--yes", "--device", "cpu", "--task", "arithmetic", "--model", hub.name]
         assert "is gated" in user.run(*up, code=2).stderr and not market.orders
 

@@ -50,7 +50,7 @@ def test_a_run_is_pulled_judged_published_logged_and_talked_to(user, market, rig
         wandb = {"MODE": "offline", "API_KEY": "planted" + "0" * 33, "ENTITY": "us", "PROJECT": "sums"}
         (user.folder / ".env").write_text("".join(f"WANDB_{name}={value}\n" for name, value in wandb.items()))
         assert "needs a Hugging Face token" in user.run(*up, code=2).stderr and not market.orders
-        user.environment |= {"HF_ENDPOINT": hub.url, "HF_TOKEN": hub.token, "HF_HUB_DISABLE_XET": "1"}
+        user.environment |= hub.environment | {"HF_TOKEN": hub.token, "HF_HUB_DISABLE_XET": "1"}
         user.run(*up)
         nodes = user.until_nodes(lambda node: node["updates"] > 8, "has sat some exams")
 

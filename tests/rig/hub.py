@@ -20,6 +20,8 @@ class Hub(ThreadingHTTPServer):
         self.private, self.pushed, self.commits, self.is_down = {}, {}, [], False
         """By repository, the first two."""
         self.url = f"http://127.0.0.1:{self.server_port}"
+        # Over plain HTTP, httpcore2 overflows on the huge timeout that some mirrors ask for.
+        self.environment = {"HF_ENDPOINT": self.url, "HF_HUB_ETAG_TIMEOUT": "60"}
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *_):
