@@ -32,6 +32,16 @@ class _Keys(AuthStrategy):
             yield InMemoryPrivateKey(self._target.option("user"), key)
 
 
+class _EveryChannel(dict[int, bool]):
+    """paramiko keeps the number of each channel that it has ever had, only to ignore late messages for it."""
+
+    def __setitem__(self, number: int, is_seen: bool) -> None:
+        pass
+
+    def __contains__(self, number: object) -> bool:
+        return True
+
+
 def public_key(target: Target) -> str | None:
     """The first that a login would try, as a line of authorized_keys."""
     with contextlib.closing(paramiko.Agent()) as agent:
@@ -63,6 +73,7 @@ class SshLink(Link):
             self.close()
             raise
         target.remember(self._transport.get_remote_server_key())
+        self._transport.channels_seen = _EveryChannel()  # a watcher opens one with each poll, for weeks
         self._transport.set_keepalive(15)
         self._transport.sock.settimeout(_IDLE_SECONDS)
 

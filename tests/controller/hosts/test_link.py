@@ -1,10 +1,12 @@
 """One contract for all links. The SSH host has a chatty login shell and no SFTP."""
 
 import contextlib
+import gc
 import hashlib
 import random
 import subprocess
 import threading
+import tracemalloc
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -134,3 +136,20 @@ def test_a_gateway_is_shared_found_again_and_pinned(behind_a_gateway, tmp_path):
     target.pin.write_text(f"fleet-host {(tmp_path / 'other.pub').read_text()}")
     with pytest.raises(LoginRefused, match="host key has changed"):
         until(lambda: again(target), "it answers")
+
+
+@pytest.mark.parametrize("link", ["ssh"], indirect=True)
+def test_a_link_keeps_nothing_of_the_scripts_that_it_has_run(link):
+    def bytes_kept(scripts):
+        for _ in range(scripts):
+            link.run(":")
+        gc.collect()
+        in_paramiko = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/paramiko/*")])
+        return sum(trace.size for trace in in_paramiko.traces)
+
+    tracemalloc.start()
+    try:
+        before = bytes_kept(5)
+        assert bytes_kept(200) - before < 4000
+    finally:
+        tracemalloc.stop()
