@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,6 +33,8 @@ class Ledger:
         self._path = folder / "ledger.db"
         self._lock, self._has_news = threading.RLock(), False
         self._db = sqlite3.connect(self._path, timeout=60, isolation_level=None, check_same_thread=False)
+        # A connection refers to itself, so it would keep its file open until a full collection.
+        weakref.finalize(self, self._db.close).atexit = False
         [(version,)] = self.execute("PRAGMA user_version")
         if version > VERSION:
             raise FleetError(f"{self._path} was written by a newer fleet (format {version}); upgrade fleet")

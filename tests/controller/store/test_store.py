@@ -1,16 +1,18 @@
 import contextlib
+import gc
 import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from fleet.errors import BadInput, FleetError
 from fleet.model import Host, Observation
 from fleet.ops import history
 from fleet.store import paths
-from fleet.store.fleets import Store
+from fleet.store.fleets import Store, every_store
 from fleet.store.ledger import Ledger
 from fleet_node.contract.status import Progress
 from tests import builders
@@ -33,6 +35,18 @@ def test_writers_on_separate_connections_lose_no_update():
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(count_up, range(4)))
     assert Store("default").fleet().rented_gpus == 40
+
+
+def test_looking_at_every_fleet_leaves_no_file_open():
+    (store := Store("default")).create()
+    before = psutil.Process().num_fds()
+    gc.disable()
+    try:
+        for _ in range(20):
+            assert [one.name for one in every_store()] == [store.name]
+        assert psutil.Process().num_fds() < before + 10
+    finally:
+        gc.enable()
 
 
 def test_a_newer_ledger_is_refused():
