@@ -15,11 +15,12 @@ class Onlooker(threading.Thread):
     def __init__(self, user):
         super().__init__(daemon=True)
         self._home, self.seen, self.enough = str(user.state), set(), threading.Event()
+        self._earlier = set(psutil.process_iter())
         self.start()
 
     def run(self):
         while not self.enough.wait(0.2):
-            for process in psutil.process_iter():
+            for process in set(psutil.process_iter()) - self._earlier:
                 with contextlib.suppress(psutil.Error, OSError):
                     if (variables := process.environ()).get("FLEET_HOME") == self._home:
                         self._look_at(process, variables)
