@@ -155,7 +155,7 @@ class BringUp:
                         f"{'finished no iteration' if node.run else 'did not start'} in {units.duration(now - began)}",
                     )
             self._say(_doing(waiting[0], seen))
-            self._pause(0.5 * slowness(len(self._store.hosts.all())))
+            self._pause(0.5 * slowness(self._store.hosts.count()))
 
 
 def _needs(plan: HostPlan, expected: Sequence[Assignment]) -> set[tuple[Weights, str]]:
