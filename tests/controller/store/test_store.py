@@ -70,10 +70,11 @@ def test_a_released_ledger_opens_whole(version):
     store = Store("default")
     tables = {"fleet": store.fleets, "host": store.hosts, "node": store.nodes}
     tables |= {"observation": store.observations, "ended-rental": store.ended_rentals}
-    tables |= {"curve": store.curves, "vitals": store.vitals, "incident": store.incidents, "pushed": store.pushes}
-    assert len(written) >= 6
-    for kind in dict(written):
-        records = [record.model_dump(mode="json") for record in tables[kind].all()]
+    if version >= 3:
+        tables |= {"curve": store.curves, "vitals": store.vitals, "incident": store.incidents, "pushed": store.pushes}
+    assert dict(written).keys() == tables.keys()
+    for kind, table in tables.items():
+        records = [record.model_dump(mode="json") for record in table.all()]
         assert records and holds(records, [record for its_kind, record in written if its_kind == kind])
     assert store.usd_per_hour() == 0.103 and store.usd_spent(1798772400) == 0.35
     assert store.fleet().renting_since == store.rentals()[0].created_at
