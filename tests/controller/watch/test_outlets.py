@@ -21,7 +21,7 @@ ADAPTER = ["README.md", "adapter_config.json", "adapter_model.safetensors"]
 @pytest.fixture
 def hub(user, tiny_model):
     with Hub(tiny_model) as hub:
-        user.environment |= {"HF_ENDPOINT": hub.url, "HF_TOKEN": hub.token, "HF_HUB_DISABLE_XET": "1"}
+        user.environment |= hub.environment | {"HF_TOKEN": hub.token, "HF_HUB_DISABLE_XET": "1"}
         yield hub
 
 
